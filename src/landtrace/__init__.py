@@ -1,0 +1,1 @@
+"""Aerial and satellite imagery in; map layers out."""

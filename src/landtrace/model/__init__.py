@@ -1,0 +1,1 @@
+"""The model folder, and the back ends that run it."""

@@ -1,0 +1,1 @@
+"""The block plan, its execution and resume."""

@@ -1,0 +1,1 @@
+"""Grids, and rasters read window by window onto them."""

@@ -1,0 +1,1 @@
+"""Sampling, augmentation, losses, fitting and export."""

@@ -1,0 +1,1 @@
+"""Polygons: tracing, squaring, matching and writing."""
