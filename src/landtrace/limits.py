@@ -1,0 +1,13 @@
+"""The largest inputs that landtrace takes. Each is above real use; more is refused at once."""
+
+# Pixels in one file, or in all the sheets of a folder: a country of 600,000 km2 at 0.25 m.
+MAX_PIXELS = 10**13
+
+# Bands in one file. Hyperspectral sensors have a few hundred.
+MAX_BANDS = 512
+
+# Raster files in one folder.
+MAX_SHEETS = 200_000
+
+# Bytes that must be decoded at once to get one pixel: a tile or a strip, with all its bands.
+MAX_BLOCK_BYTES = 512 * 2**20
