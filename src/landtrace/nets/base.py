@@ -1,6 +1,7 @@
 """What every network has in common, so that one trainer, exporter and predictor serve them all."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -31,6 +32,9 @@ class Network(nn.Module):
 
     global_context = True
     """Whether a pixel's answer depends on the whole window, so that windows must be blended."""
+
+    rates: ClassVar[dict[str, float]] = {}
+    """Factors on the learning rate, for the parameters whose names start with each key."""
 
     def logits(
         self, image: Tensor, height: Tensor | None = None, before: Tensor | None = None

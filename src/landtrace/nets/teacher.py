@@ -1,0 +1,81 @@
+"""A large, slow network for `compact` to learn from: DINOv2 for meaning, a ResNet for outlines."""
+
+from pathlib import Path
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from timm.models import adapt_input_conv
+from torch import Tensor, nn
+
+from landtrace.nets.base import Network, Ports, enlarge, normalise
+from landtrace.nets.blocks import conv_bn, require
+from landtrace.nets.compact import Decoder, doubling_head
+from landtrace.nets.encoders import Encoder, download, fill, read_weights, resnet
+
+_PATCH = 14
+_TOKENS_PER_STRIDE = 3  # a token for every 10.7 px: a small house is then more than one
+_RENAMES = {
+    "embeddings.cls_token": "cls_token",
+    "embeddings.position_embeddings": "pos_embed",
+    "embeddings.patch_embeddings.projection": "patch_embed.proj",
+    "encoder.layer": "blocks",
+    "attention.output.dense": "attn.proj",
+    "layer_scale1.lambda1": "ls1.gamma",
+    "layer_scale2.lambda1": "ls2.gamma",
+}
+
+
+class Dino(Encoder):
+    """DINOv2-small, giving the tokens of four of its layers as maps."""
+
+    def __init__(self, bands: int) -> None:
+        options = {"out_indices": (2, 5, 8, 11), "dynamic_img_size": True, "drop_path_rate": 0.1}
+        super().__init__("vit_small_patch14_dinov2", bands, **options)
+
+    def load_pretrained(self, local_file: Path | None) -> None:
+        """Take its makers' weights, which are laid out for the transformers library."""
+        file = download("facebook/dinov2-small")
+        weights = {}
+        for key, value in read_weights(file).items():
+            for theirs, ours in _RENAMES.items():
+                key = key.replace(theirs, ours)
+            weights[key] = value
+        for key in [key for key in weights if ".query." in key]:
+            parts = [weights[key.replace("query", part)] for part in ("query", "key", "value")]
+            weights[key.replace("attention.attention.query", "attn.qkv")] = torch.cat(parts)
+        first = "patch_embed.proj.weight"
+        weights[first] = adapt_input_conv(self.bands, weights[first])
+        fill(self.body.model, weights, f"{file} does not hold the weights of DINOv2-small")
+
+
+class Teacher(Network):
+    """The transformer's tokens join a ResNet-18's two coarsest levels, before a wide decoder."""
+
+    rates: ClassVar[dict[str, float]] = {"dino.": 0.06, "detail.": 0.5}
+
+    def __init__(self, ports: Ports) -> None:
+        super().__init__()
+        require("teacher", ports, height=False, two_dates=False)
+        self.dino = Dino(ports.bands)
+        self.detail = resnet(18, ports.bands)
+        del self.detail.body["layer4"]
+        channels = self.detail.channels[1:4]
+        self.joins = nn.ModuleList(conv_bn(sum(self.dino.channels), c, 1) for c in channels[1:])
+        self.decoder = Decoder(channels, (2, 2))
+        self.head = doubling_head(channels[0], ports.outputs)
+
+    def logits(
+        self, image: Tensor, height: Tensor | None = None, before: Tensor | None = None
+    ) -> Tensor:
+        """Logits at stride 2."""
+        image = normalise(image)
+        size = [int(side) // self.stride * _TOKENS_PER_STRIDE * _PATCH for side in image.shape[-2:]]
+        tokens = torch.cat(self.dino(F.interpolate(image, size=size, mode="bilinear")), dim=1)
+        tokens = tokens.contiguous(memory_format=torch.channels_last)
+        fine, *coarse = self.detail(image)[1:]
+        joined = [
+            level + enlarge(join(tokens), level)
+            for level, join in zip(coarse, self.joins, strict=True)
+        ]
+        return self.head(self.decoder([fine, *joined]))
