@@ -1,0 +1,50 @@
+"""A job's result as JSON, or as a few lines for people."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from landtrace.progress import printable
+from landtrace.wording import label, shown, without_secrets
+
+
+def as_json(result: object) -> str:
+    """Strict JSON: a score that is not defined is null."""
+    return json.dumps(_plain(result), indent=2, allow_nan=False)
+
+
+def as_text(result: object) -> str:
+    """The result's own `summary()` if it has one, or else its fields, one to a line."""
+    summary = getattr(result, "summary", None)
+    text = summary() if summary else "\n".join(_lines(_plain(result)))
+    return printable(without_secrets(text))
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    if hasattr(value, "model_dump"):
+        return _plain(value.model_dump())
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, int):
+        return value
+    return without_secrets(str(value))
+
+
+def _lines(fields: dict[str, Any]) -> Iterator[str]:
+    notes = fields.pop("notes", [])
+    rows = {label(name): value for name, value in fields.items() if value not in (None, [], {})}
+    width = max(map(len, rows), default=0)
+    for name, value in rows.items():
+        for index, item in enumerate(value if isinstance(value, list) else [value]):
+            yield f"{'' if index else name:<{width}}  {shown(item)}"
+    yield from (f"Note: {note}" for note in notes)
