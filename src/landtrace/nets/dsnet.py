@@ -7,6 +7,7 @@ Fc, and F = NAM(Fc).
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Literal
 
 import torch
@@ -79,10 +80,10 @@ class SiameseUNetPlusPlus(nn.Module):
         self.encoder = nn.ModuleList(map(block, (bands, *WIDTHS[:-1]), WIDTHS))
         self.nodes = nn.ModuleDict()
         self.ups = nn.ModuleDict()
-        for i, width in enumerate(WIDTHS[:-1]):
+        for i, (width, below) in enumerate(pairwise(WIDTHS)):
             for j in range(1, len(WIDTHS) - i):
-                self.ups[f"{i}_{j}"] = nn.ConvTranspose2d(WIDTHS[i + 1], width, 2, 2, bias=False)
-                self.nodes[f"{i}_{j}"] = block((j + 1) * width, width)
+                self.ups[f"{i}_{j}"] = nn.ConvTranspose2d(below, below, 2, 2, bias=False)
+                self.nodes[f"{i}_{j}"] = block(j * width + below, width)
 
     def forward(self, before: Tensor, after: Tensor) -> list[Tensor]:
         """X(0, 4), X(1, 3), X(2, 2) and X(3, 1)."""

@@ -15,7 +15,9 @@ _UP = ((128, 128, 64), (64, 64, 32), (32, 16), (16,))
 
 
 def _convs(*widths: int) -> nn.Sequential:
-    return nn.Sequential(*(conv_bn_relu(*pair).append(nn.Dropout2d(0.2)) for pair in pairwise(widths)))
+    return nn.Sequential(
+        *(conv_bn_relu(*pair).append(nn.Dropout2d(0.2)) for pair in pairwise(widths))
+    )
 
 
 class _SmallUNet(Network):
