@@ -1,0 +1,187 @@
+"""The bare ground under a surface model, from an array of its lowest points.
+
+Size cannot tell a hill from a wide roof, but walls can. So the surface is cut at its steps into
+smooth regions, and those that stand above their neighbours are dropped. The rest gives a first
+ground, to which low points (yards, lanes, gaps in a canopy) are added from coarse to fine.
+"""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from landtrace.scene.interpolate import interpolate, slopes
+
+STEP_M = 0.6  # a rise between two cells, beyond the local slope, that ends a smooth region
+WALL_M = 1.5  # the least height of a raised region
+WALL_WIDTH_M = 12  # with the rough cells on both sides of it
+WIDEST_DECK_M = 220
+CANOPY_GAP_M = 10  # a point this far below those around it is on the ground
+SMALLEST_REGION_M2 = 400
+LARGEST_ROOF_M2 = 150_000
+SEARCH_WINDOWS_M = (64, 32, 32, 16, 8)
+REACH_M = 80  # farther than this from known ground, the lowest point is taken for ground
+TOLERANCE_M = 0.3  # how far above the ground so far a new point may lie, ...
+TOLERANCE_SLOPE = 0.1  # ... and how much more for each metre from known ground
+
+
+class _Runs(NamedTuple):
+    """The stretches of smooth regions along the rows, in reading order."""
+
+    region: np.ndarray
+    row: np.ndarray
+    first: np.ndarray
+    last: np.ndarray
+    first_z: np.ndarray
+    last_z: np.ndarray
+
+    def of(self, kept: np.ndarray) -> "_Runs":
+        chosen = kept[self.region]
+        return _Runs(*(part[chosen] for part in self))
+
+    def walls(self, cell_m: float) -> np.ndarray:
+        """From each run to the next in its row: 1 for a wall up, -1 for a wall down, else 0."""
+        rise = self.first_z[1:] - self.last_z[:-1]
+        gap_m = (self.first[1:] - self.last[:-1]) * cell_m
+        steep = np.abs(rise) > WALL_M + 0.15 * gap_m
+        return np.sign(rise) * (steep & (self.row[1:] == self.row[:-1]))
+
+
+def estimate_ground(lowest: np.ndarray, cell_m: float) -> np.ndarray:
+    """The ground in every cell of `lowest`: float32 metres, NaN in holes, not all NaN."""
+    lowest = _without_pits(lowest)
+    known, raised = _open_ground(lowest, cell_m)
+    ground = interpolate(lowest, known if known.any() else np.isfinite(lowest))
+    roofs = cv2.morphologyEx(raised.view(np.uint8), cv2.MORPH_CLOSE, _square(7))
+    candidates = np.where(cv2.dilate(roofs, _square(3)), np.float32("nan"), lowest)
+    canopy = _canopy_height(candidates - ground, known, cell_m)
+    for window_m in SEARCH_WINDOWS_M:
+        above = candidates - ground
+        gaps, others = _low_points(above, known, window_m, cell_m)
+        lowest[others] -= np.clip(above[others], 0, canopy[others])
+        if gaps.any() or others.any():
+            known |= gaps | others
+            ground = interpolate(lowest, known)
+    return ground
+
+
+def _square(cells: float) -> np.ndarray:
+    return np.ones((max(int(cells) | 1, 3),) * 2, np.uint8)
+
+
+def _without_pits(lowest: np.ndarray) -> np.ndarray:
+    """Drop matching blunders: specks far below even surroundings, unlike gaps in a canopy."""
+    ring = _square(5)
+    ring[1:-1, 1:-1] = 0
+    holes = np.isnan(lowest)
+    floor = cv2.erode(np.where(holes, np.float32(1e9), lowest), ring)
+    ceiling = cv2.dilate(np.where(holes, np.float32(-1e9), lowest), ring)
+    pits = (ceiling >= floor) & (floor - lowest > WALL_M + 3 * (ceiling - floor))
+    return np.where(pits, np.float32("nan"), lowest)
+
+
+def _roughness(lowest: np.ndarray, cell_m: float) -> np.ndarray:
+    """Each cell's largest step to a neighbour. An even slope is no step, however steep."""
+    roughness = np.where(np.isnan(lowest), np.float32(STEP_M), np.float32(0))
+    for axis in np.flatnonzero(np.array(lowest.shape) > 1):
+        rise = np.diff(lowest, axis=axis)
+        holes = np.isnan(rise)
+        rise[holes] = 0
+        step = np.abs(rise - cv2.medianBlur(rise, 5)) / max(cell_m / 2, 1)
+        step[holes] = 0
+        along, step = np.swapaxes(roughness, 0, axis), np.swapaxes(step, 0, axis)
+        for side in (along[1:], along[:-1]):
+            np.maximum(side, step, out=side)
+    return roughness
+
+
+def _open_ground(lowest: np.ndarray, cell_m: float) -> tuple[np.ndarray, np.ndarray]:
+    """The cells of wide smooth regions, as two masks: ground, and raised above it."""
+    roughness = _roughness(lowest, cell_m)
+    count, regions = cv2.connectedComponents((roughness < STEP_M).view(np.uint8), connectivity=4)
+    cells = np.bincount(regions.ravel(), minlength=count)
+    wide = cells >= min(SMALLEST_REGION_M2 / cell_m**2, lowest.size / 20)
+    wide[0] = False
+    bumpy = np.bincount(regions.ravel(), roughness.ravel(), count) > cells * STEP_M / 2
+    # The share of its sides that may drop away from ground: less for what looks like a canopy.
+    share = np.where(bumpy, 0.1, np.where(cells * cell_m**2 > LARGEST_ROOF_M2, 1, 0.4))
+    across, down = _runs(regions, lowest), _runs(regions.T, lowest.T)
+    kept = wide.copy()
+    for _ in range(3):  # a low wing shows as raised only once the tower beside it has gone
+        drops, sides = sum(_drops(runs.of(kept), count, cell_m) for runs in (across, down))
+        kept &= drops <= share * sides
+    ground = kept[regions]
+    ground[_decks(across.of(kept), cell_m)] = False
+    ground.T[_decks(down.of(kept), cell_m)] = False
+    return ground, (wide & ~bumpy)[regions] & ~ground
+
+
+def _runs(regions: np.ndarray, lowest: np.ndarray) -> _Runs:
+    inside = np.pad(regions > 0, ((0, 0), (1, 1)))
+    row, column = np.divmod(np.flatnonzero(inside[:, 1:] != inside[:, :-1]), inside.shape[1] - 1)
+    row, first, last = row[::2], column[::2], column[1::2] - 1
+    return _Runs(regions[row, first], row, first, last, lowest[row, first], lowest[row, last])
+
+
+def _drops(runs: _Runs, count: int, cell_m: float) -> np.ndarray:
+    """For each region, its sides that drop to the next region less those that rise; and all."""
+    left, right, walls = runs.region[:-1], runs.region[1:], runs.walls(cell_m)
+    inner = (left == right) & (runs.row[1:] == runs.row[:-1])  # both sides of a tree or a chimney
+    drops = np.bincount(right, walls, count) - np.bincount(left, walls, count)
+    sides = 2 * (np.bincount(runs.region, minlength=count) - np.bincount(right, inner, count))
+    return np.stack([drops, sides])
+
+
+def _decks(runs: _Runs, cell_m: float) -> tuple[np.ndarray, np.ndarray]:
+    """Cells between a wall up and a wall down: bridges, and roofs that meet a hillside."""
+    walls = runs.walls(cell_m) * ((runs.first[1:] - runs.last[:-1]) * cell_m <= WALL_WIDTH_M)
+    at = np.flatnonzero(walls)
+    up, down = at[:-1], at[1:]
+    start = runs.first[up + 1]
+    length = runs.last[down] + 1 - start
+    deck = (walls[up] > walls[down]) & (runs.row[up] == runs.row[down])
+    length *= deck & (length * cell_m <= WIDEST_DECK_M)
+    columns = np.arange(length.sum()) + np.repeat(start - np.cumsum(length) + length, length)
+    return np.repeat(runs.row[up], length), columns
+
+
+def _metres_from(known: np.ndarray, cell_m: float) -> np.ndarray:
+    cells = cv2.distanceTransform((~known).view(np.uint8), cv2.DIST_L2, 3)
+    return np.minimum(cells, 1e6) * cell_m
+
+
+def _canopy_height(above: np.ndarray, known: np.ndarray, cell_m: float) -> np.ndarray:
+    """How high the low points of a closed forest stand, judged just inside its edges."""
+    away_m = _metres_from(known, cell_m)
+    floor = cv2.erode(np.where(np.isnan(above), np.float32("inf"), above), _square(16 / cell_m))
+    edge = (away_m > 16) & (away_m < 24) & np.isfinite(above)
+    around = _square(6 * REACH_M / cell_m).shape
+    total = cv2.blur(np.where(edge, floor, np.float32(0)), around)
+    mean = total / (cv2.blur(edge.astype(np.float32), around) + 1e-6)
+    return np.maximum(mean, 0) * (away_m > 16)
+
+
+def _low_points(
+    above: np.ndarray, known: np.ndarray, window_m: float, cell_m: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Cells that are lowest in their window: gaps in a canopy, and others that may be ground."""
+    closed = np.isnan(above) | known
+    around = cv2.blur(np.where(closed, np.float32(0), above), (7, 7))
+    above = np.where(closed, np.float32("inf"), above)
+    lowest = above < cv2.erode(above, _square(window_m / cell_m)) + TOLERANCE_M
+    away_m = _metres_from(known, cell_m)
+    gaps = lowest & (around - above > CANOPY_GAP_M) & (above < away_m) & (away_m > 20)
+    near = above < TOLERANCE_M + TOLERANCE_SLOPE * away_m
+    return gaps, lowest & ~gaps & (near | (away_m > REACH_M))
+
+
+def lowest_of_four(surface: np.ndarray) -> np.ndarray:
+    """Halve a surface's resolution, keeping the lowest value that is not NaN."""
+    pairs = np.fmin(surface[::2], surface[1::2])
+    return np.fmin(pairs[:, ::2], pairs[:, 1::2])
+
+
+def at_cell_centres(ground: np.ndarray) -> np.ndarray:
+    """Undo the bias of `lowest_of_four`, which on a slope picks the downhill corner."""
+    east, south = slopes(ground)
+    return ground + (np.abs(east) + np.abs(south)) / 4
