@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from landtrace.scene.classes import LandClass
     from landtrace.scene.layer import Layer
 
-PICTURE_PIXELS = 2560 * 2560
+PICTURE_PIXELS = 3200 * 3200
 MAX_VIEWS = 48
 MAX_THUMBNAILS = 24
 
@@ -43,6 +43,11 @@ class View:
     before_preview: Layer | None = None
     probabilities: Layer | None = None
     name: str = ""
+
+    @property
+    def bands(self) -> Sequence[str] | None:
+        """The names of the image's bands, if it has any."""
+        return getattr(self.image, "bands", None)
 
 
 @dataclass(frozen=True)
