@@ -23,11 +23,11 @@ class NonLocal(nn.Module):
         """The features plus what each position gathered."""
         sources = F.max_pool2d(features, self.downsample, ceil_mode=True)
         query, key, value = (
-            part.flatten(2).mT.unsqueeze(1)
+            part.flatten(2).transpose(1, 2).unsqueeze(1)
             for part in (self.query(features), self.key(sources), self.value(sources))
         )
-        gathered = F.scaled_dot_product_attention(query, key, value).squeeze(1).mT
-        return features + self.restore(gathered.unflatten(2, features.shape[-2:]))
+        gathered = F.scaled_dot_product_attention(query, key, value).squeeze(1).transpose(1, 2)
+        return features + self.restore(gathered.reshape(*gathered.shape[:2], *features.shape[2:]))
 
 
 class ASPP(nn.Module):

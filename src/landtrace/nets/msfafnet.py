@@ -68,7 +68,7 @@ class GCAM(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """The features, scaled alike at every position."""
         weights = self.attention(features).flatten(2).softmax(dim=2)
-        context = (weights @ features.flatten(2).mT).squeeze(1)
+        context = (weights @ features.flatten(2).transpose(1, 2)).squeeze(1)
         return features * self.gains(context)[:, :, None, None]
 
 
