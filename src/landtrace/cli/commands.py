@@ -134,7 +134,11 @@ def train(
     return landtrace.train(task, data, output, **options)
 
 
-@command("protocol", *SHARED, answers=True)
+@command(
+    *("protocol", "class_field", "labelled_area", "ignore", "aoi"),
+    *("pixel_size", "input_crs", "nodata", "threads", "memory", "workdir", "quiet"),
+    answers=True,
+)
 def evaluate(
     prediction: Annotated[str, _argument("PREDICTION", "A raster, a vector layer or a folder.")],
     truth: Annotated[str, _argument("TRUTH", "A raster, a vector layer or a folder.")],
