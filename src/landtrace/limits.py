@@ -11,3 +11,10 @@ MAX_SHEETS = 200_000
 
 # Bytes that must be decoded at once to get one pixel: a tile or a strip, with all its bands.
 MAX_BLOCK_BYTES = 512 * 2**20
+
+# Classes in one set of labels. The 256th value of a byte marks unlabelled ground.
+MAX_CLASSES = 255
+
+# Label polygons on the imagery, and their bytes as WKB. They are held in memory.
+MAX_LABEL_POLYGONS = 2_000_000
+MAX_LABEL_BYTES = 300 * 2**20
