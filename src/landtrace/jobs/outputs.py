@@ -1,0 +1,262 @@
+"""A job's outputs: checked before the work starts, and given their names only when it is done."""
+
+import os
+import shutil
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from landtrace.errors import InputError
+from landtrace.jobs.options import Options
+from landtrace.jobs.staging import claim, flush, unwritable
+from landtrace.predict.store import holds_blocks
+from landtrace.predict.work import Work
+from landtrace.progress import quietly
+from landtrace.scene.layer import digest
+from landtrace.vector.formats import VECTOR_FORMATS, companions
+from landtrace.wording import without_secrets
+
+RASTER_FORMATS = (".tif", ".tiff")
+# What GDAL keeps beside a raster. Those of an older raster would be shown in place of the new one.
+_RASTER_CACHES = (".aux.xml", ".ovr", ".msk")
+_MOST_FLUSHED = 16
+
+
+@dataclass
+class Job:
+    """Where a job writes. A path is None if that output is not wanted.
+
+    The paths are staged: they, and sidecars written beside them, get their final names when the
+    job ends without an error. A batch has `tiles` in place of `raster` and `vector`.
+    """
+
+    options: Options
+    work: Work
+    output: Path
+    raster: Path | None = None
+    vector: Path | None = None
+    report: Path | None = None
+    probability: Path | None = None
+    tiles: dict[str, Path] = field(default_factory=dict)
+    _finals: dict[Path, Path] = field(default_factory=dict)
+
+    def final(self, staged: Path | None) -> Path | None:
+        """The name that a staged path will get."""
+        return staged and self._finals[staged]
+
+    def protect(self, inputs: Iterable[object]) -> None:
+        """Refuse to write over any of these files, or to add rasters to any of these folders."""
+        taken = {_identity(path): path for path in self._replaced()}
+        raster_folders = {
+            _identity(final.parent): final
+            for final in self._finals.values()
+            if final.suffix.lower() in RASTER_FORMATS
+        }
+        for path in inputs:
+            if not isinstance(path, str | Path) or (identity := _identity(path)) is None:
+                continue
+            if identity in taken:
+                raise InputError(
+                    f"{taken[identity]} is an input, and an input is never overwritten. "
+                    "Choose another output."
+                )
+            if identity in raster_folders:
+                raise InputError(
+                    f"{raster_folders[identity]} would be written into the input folder {path}, "
+                    "and be read as an input next time. Choose an output outside it."
+                )
+
+    def _replaced(self) -> Iterator[Path]:
+        """The files that exist and would be replaced."""
+        for final in self._finals.values():
+            sidecars = companions(final) if final.suffix.lower() in VECTOR_FORMATS else []
+            parts = [path for path in sidecars if path.suffix != ".qml"]
+            yield from filter(os.path.lexists, [final, *parts])
+
+    def _stage(self, final: Path, home: Path) -> Path:
+        staged = home / "staged" / final.name
+        self._finals[staged] = final
+        return staged
+
+    def _refuse_existing(self) -> None:
+        for path in self._replaced():
+            if not path.is_file():
+                raise InputError(f"{path} exists and is not a file. Choose another output.")
+            if not self.options.overwrite:
+                raise InputError(f"{path} exists. Give --overwrite, or choose another output.")
+
+    def _publish(self) -> None:
+        """Move the staged files to their places, a layer's sidecars before the layer itself."""
+        self._refuse_existing()
+        folders = {staged.parent: final.parent for staged, final in self._finals.items()}
+        files = [path for folder in folders for path in folder.iterdir()]
+        if len(files) <= _MOST_FLUSHED:  # Waiting on the disk for each tile would slow a batch.
+            flush(files)
+        for staged, final in self._finals.items():
+            if staged.exists():
+                _remove_sidecars(final)
+        for folder, target in reversed(folders.items()):
+            if not target.exists():
+                folder.rename(target)
+                continue
+            for path in sorted(folder.iterdir(), key=lambda path: path in self._finals):
+                if path in self._finals or not (target / path.name).exists():
+                    path.replace(target / path.name)
+
+
+@contextmanager
+def open_job(
+    name: str,
+    output: str | Path,
+    options: Options,
+    *,
+    inputs: Iterable[object] = (),
+    probability: str | Path | None = None,
+    stems: Collection[str] | None = None,
+    vectors: bool = True,
+) -> Iterator[Job]:
+    """Check and lock the outputs, and publish them when the `with` block ends without an error.
+
+    `name` names the files in a folder output. `inputs` are the user's arguments; pass the files
+    found behind them to `Job.protect`. `stems` are a batch's. `vectors` is False for a job that
+    makes none. After an error, finished blocks stay for the next run.
+    """
+    path = _local_path(output)
+    names = _file_names(name, output, path, vectors, batch=stems is not None)
+    _check_crs(options, names, path)
+    with quietly(options.quiet), ExitStack() as stack:
+        home = stack.enter_context(claim(path))
+        scratch = stack.enter_context(_work_folder(path, home, options))
+        with _start_work(scratch, options) as work:
+            job = Job(options, work, path)
+            folder = path if "report" in names else path.parent
+            for role, file_name in names.items():
+                setattr(job, role, job._stage(folder / file_name, home))
+            job.tiles = {stem: job._stage(path / f"{stem}.tif", home) for stem in stems or ()}
+            if probability is not None:
+                final = _probability_path(probability, job)
+                its_home = home if final.parent == folder else stack.enter_context(claim(final))
+                job.probability = job._stage(final, its_home)
+            job.protect([*inputs, options.aoi])
+            job._refuse_existing()
+            yield job
+        job._publish()
+
+
+@contextmanager
+def _start_work(folder: Path, options: Options) -> Iterator[Work]:
+    with ExitStack() as stack:
+        cluster = None
+        if options.scheduler is not None:
+            from landtrace.predict.cluster import Cluster
+
+            cluster = stack.enter_context(Cluster(options.scheduler))
+        settings = options.thread_count, options.memory_mb, options.device, options.numerics
+        yield stack.enter_context(Work(folder, *settings, cluster))
+
+
+@contextmanager
+def _work_folder(output: Path, home: Path, options: Options) -> Iterator[Path]:
+    """The same folder for every run on one output. It outlives a run only if it can be resumed."""
+    folder = home / "work"
+    if options.workdir is not None:
+        folder = _local_path(options.workdir) / f".landtrace-{digest(str(output))}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise unwritable(folder.parent, error) from error
+    try:
+        yield folder
+    except BaseException:
+        if not holds_blocks(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    for finished in {folder, home / "work"}:
+        shutil.rmtree(finished, ignore_errors=True)
+
+
+def _local_path(path: str | Path) -> Path:
+    text = os.fspath(path)
+    if not text or "://" in text or text.startswith("/vsi"):
+        raise InputError(
+            f"{without_secrets(text)!r} cannot be written: it is not a local path. "
+            "Write to a local disk, and copy the result."
+        )
+    return Path(os.path.realpath(Path(text).expanduser()))
+
+
+def _file_names(
+    name: str, given: str | Path, path: Path, vectors: bool, batch: bool
+) -> dict[str, str]:
+    """The file name of each of a `Job`'s roles that the output asks for."""
+    suffix = path.suffix.lower()
+    formats = (*RASTER_FORMATS, *(VECTOR_FORMATS if vectors else ()))
+    try:
+        is_file, is_folder = path.exists() and not path.is_dir(), path.is_dir()
+    except OSError as error:
+        raise unwritable(path, error) from error
+    if suffix in formats:
+        if batch:
+            raise InputError(
+                f"{path} is one file, but the input is a folder of tiles with no georeferencing, "
+                "which gives a raster for each. Give a folder, with no extension, as the output."
+            )
+        if is_folder:
+            raise InputError(f"{path} is a folder. Choose another name for the output.")
+        return {"raster" if suffix in RASTER_FORMATS else "vector": path.name}
+    if suffix and not (is_folder or os.fspath(given).endswith(("/", os.sep))):
+        raise InputError(
+            f"{path} has the extension {path.suffix}, which {name} cannot write. "
+            f"Use {', '.join(formats)}, or no extension for a folder."
+        )
+    if is_file:
+        raise InputError(f"{path} is a file, so it cannot be a folder. Choose another output.")
+    names = {"report": "report.html"}
+    if not batch:
+        names |= {"raster": f"{name}.tif"} | ({"vector": f"{name}.gpkg"} if vectors else {})
+    return names
+
+
+def _check_crs(options: Options, names: dict[str, str], path: Path) -> None:
+    if options.crs is not None and "vector" not in names:
+        raise InputError(
+            f"{path} is a raster, which keeps the input's own grid, so --crs cannot apply. "
+            "Write a vector layer, or give --input-crs to declare the input's CRS."
+        )
+
+
+def _probability_path(given: str | Path, job: Job) -> Path:
+    path = _local_path(given)
+    if job.tiles:
+        raise InputError(
+            f"{path} cannot hold the probabilities of a folder of separate tiles. "
+            "Leave out --probability, or give one tile."
+        )
+    if path.suffix.lower() not in RASTER_FORMATS:
+        raise InputError(f"{path} cannot hold probabilities. Give --probability a .tif file.")
+    if path in job._finals.values():
+        raise InputError(f"{path} is named for two outputs. Give --probability another name.")
+    return path
+
+
+def _remove_sidecars(final: Path) -> None:
+    """Remove what belonged to the file that `final` replaces."""
+    if final.suffix.lower() in RASTER_FORMATS:
+        stale = [Path(f"{final}{suffix}") for suffix in _RASTER_CACHES]
+    elif final.suffix.lower() in VECTOR_FORMATS:
+        # With no layer of this name, a style of this name is another file's.
+        stale = [path for path in companions(final) if path.suffix != ".qml" or final.exists()]
+    else:
+        return
+    for path in stale:
+        path.unlink(missing_ok=True)
+
+
+def _identity(path: str | Path) -> tuple[int, int] | None:
+    """What links and other spellings of one file have in common; None if it is no local file."""
+    try:
+        status = Path(path).expanduser().stat()
+    except (OSError, ValueError, RuntimeError):
+        return None
+    return status.st_dev, status.st_ino

@@ -1,0 +1,77 @@
+"""Files are made in a hidden folder beside their place, and moved there only when whole."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import locket
+
+from landtrace.errors import InputError
+from landtrace.scene.layer import digest
+
+_LONGEST_NAME = 200
+
+
+@contextmanager
+def claim(output: Path) -> Iterator[Path]:
+    """Lock `output` against other runs, and give the hidden folder that belongs to it.
+
+    The folder holds an empty `staged/`. It goes at the end, unless something else is left in it.
+    """
+    name = output.name if len(os.fsencode(output.name)) < _LONGEST_NAME else digest(output.name)
+    home = output / ".landtrace" if output.is_dir() else output.with_name(f".{name}.landtrace")
+    lock = locket.lock_file(home / "lock", timeout=0)
+    with ExitStack() as cleanup:
+        try:
+            home.mkdir(exist_ok=True)
+            cleanup.callback(_remove_if_empty, home)
+            lock.acquire()
+        except locket.LockError:
+            raise InputError(
+                f"Another run is writing {output}. Wait for it to end, or choose another output."
+            ) from None
+        except OSError as error:
+            raise unwritable(output, error) from error
+        cleanup.callback(_unlock, lock, home / "lock")
+        shutil.rmtree(home / "staged", ignore_errors=True)
+        (home / "staged").mkdir()
+        cleanup.callback(shutil.rmtree, home / "staged", ignore_errors=True)
+        yield home
+
+
+def unwritable(path: Path, error: OSError) -> InputError:
+    """The error for a place where nothing can be made."""
+    if error.errno == errno.ENOENT and not path.parent.exists():
+        return InputError(
+            f"{path} cannot be written: the folder {path.parent} does not exist. "
+            "Make it, or choose another place."
+        )
+    return InputError(f"{path} cannot be written: {error.strerror}. Choose another place.")
+
+
+def _remove_if_empty(folder: Path) -> None:
+    """Remove a folder that holds nothing."""
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def flush(files: Iterable[Path]) -> None:
+    """Get the files onto the disk, so that a power cut cannot leave them named and empty."""
+    for path in files:
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
+
+
+def _unlock(lock: locket._Locker, path: Path) -> None:
+    # Removing the file first keeps a second run from locking it just before it goes. Windows
+    # refuses that order, and there the other one is safe.
+    with suppress(PermissionError):
+        path.unlink(missing_ok=True)
+        lock.release()
+        return
+    lock.release()
+    with suppress(OSError):
+        path.unlink()

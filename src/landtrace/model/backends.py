@@ -1,0 +1,79 @@
+"""Chooses how a model is run, and keeps the last few that were compiled."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import cv2
+import numpy as np
+
+from landtrace.errors import InputError
+from landtrace.model.folder import Model
+
+# `change` alternates between two models.
+_KEPT = 2
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where a network runs and in what arithmetic. With the model, it decides every pixel."""
+
+    device: str
+    precision: Literal["int8", "float32", "float16"]
+
+
+class Backend(Protocol):
+    """A model ready to run. Several threads may call it at once."""
+
+    batch_size: int
+    """How many windows of a blended model it takes in one call."""
+
+    def __call__(self, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """From (N, rows, columns, channels) inputs, (N, outputs, rows, columns) of 0 to 255."""
+
+    def rest(self) -> None:
+        """Give back the working memory. The next call takes it again."""
+
+
+_loaded: OrderedDict[tuple[object, ...], Backend] = OrderedDict()
+_loading = threading.Lock()
+
+
+def choose_runtime(model: Model, device: str, numerics: str) -> Runtime:
+    """What `--device` and `--numerics` mean for this model."""
+    if device.startswith("cuda"):
+        if numerics == "int8":
+            raise InputError("--numerics int8 runs on the CPU only. Leave it out, or --device cuda.")
+        return Runtime(device, "float16" if numerics == "auto" else "float32")
+    if numerics == "int8" and not model.card.int8:
+        raise InputError(
+            f"The model {model.folder} has no INT8 graph: training keeps one only if it is as "
+            "accurate as the float one. Use --numerics auto or float."
+        )
+    return Runtime("cpu", "int8" if model.card.int8 and numerics != "float" else "float32")
+
+
+def load(model: Model, runtime: Runtime, streams: int = 0, threads: int = 0) -> Backend:
+    """The model, compiled for `streams` calls at once on `threads` in all (0: one for each core)."""
+    threads = threads or cv2.getNumberOfCPUs()
+    streams = streams or threads
+    key = model.fingerprint, runtime, streams, threads
+    with _loading:
+        if key not in _loaded:
+            while len(_loaded) >= _KEPT:
+                _loaded.popitem(last=False)
+            _loaded[key] = _compile(model, runtime, streams, threads)
+        _loaded.move_to_end(key)
+        return _loaded[key]
+
+
+def _compile(model: Model, runtime: Runtime, streams: int, threads: int) -> Backend:
+    if runtime.device == "cpu":
+        from landtrace.model.openvino import OpenVinoBackend
+
+        return OpenVinoBackend(model, runtime.precision == "int8", streams, threads)
+    from landtrace.model.cuda import TorchBackend
+
+    return TorchBackend(model, runtime.device, half=runtime.precision == "float16")

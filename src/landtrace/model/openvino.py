@@ -1,0 +1,118 @@
+"""The CPU back end: a model's ONNX graph, compiled by OpenVINO."""
+
+import importlib
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from threading import Semaphore
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from landtrace.model.card import ModelCard
+from landtrace.model.folder import Model, damaged
+
+_CONVERTER = "openvino.tools.ovc"
+
+
+@cache
+def import_openvino() -> ModuleType:
+    """OpenVINO, with its telemetry off.
+
+    Its model converter, which reports every import and is most of the import's time, is left
+    until something asks for it.
+    """
+    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+    if "openvino" in sys.modules:
+        return importlib.import_module("openvino")
+    sys.modules[_CONVERTER] = None  # type: ignore[assignment]
+    try:
+        module = importlib.import_module("openvino")
+    finally:
+        del sys.modules[_CONVERTER]
+
+    def on_demand(name: str) -> Any:
+        if name != "convert_model":
+            raise AttributeError(f"module 'openvino' has no attribute {name!r}")
+        return importlib.import_module(_CONVERTER).convert_model
+
+    vars(module)["__getattr__"] = on_demand
+    return module
+
+
+class OpenVinoBackend:
+    """Runs up to `streams` inputs at once. One compilation serves inputs of every size."""
+
+    batch_size = 1
+
+    def __init__(self, model: Model, int8: bool, streams: int, threads: int) -> None:
+        settings = {
+            # Left alone, OpenVINO drops to 16 bits on some processors, and pixels then differ.
+            "INFERENCE_PRECISION_HINT": "f32",
+            "NUM_STREAMS": streams,
+            "INFERENCE_NUM_THREADS": threads,
+            "ENABLE_HYPER_THREADING": True,
+            "ENABLE_CPU_PINNING": False,
+        }
+        self._path = model.graph(int8)
+        core = import_openvino().Core()
+        try:
+            graph = _with_bytes_at_both_ends(_read(core, self._path, model.card))
+            self._compiled = core.compile_model(graph, "CPU", settings)
+        except RuntimeError as error:
+            raise damaged(self._path, "OpenVINO cannot load it") from error
+        self._card = model.card
+        self._turns = Semaphore(streams)
+
+    def __call__(self, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """See `Backend`."""
+        shared = {name: np.require(values, requirements="CW") for name, values in inputs.items()}
+        _, rows, columns, _ = shared["image"].shape
+        stride = self._card.output_stride
+        with self._turns:
+            request = self._compiled.create_infer_request()
+            planes = request.infer(shared, share_inputs=True)[0]
+        if planes.shape != (1, self._card.outputs, rows // stride, columns // stride):
+            raise damaged(self._path, "its output is not the size that model.json says")
+        return planes
+
+    def rest(self) -> None:
+        """See `Backend`."""
+        # It refuses while another job of this process is running the model, which then rests it.
+        with suppress(RuntimeError):
+            self._compiled.release_memory()
+
+
+def _read(core: Any, path: Path, card: ModelCard) -> Any:
+    """The graph, for one input at a time."""
+    graph = core.read_model(path)
+    names = {name for port in graph.inputs for name in port.get_names()}
+    if not set(card.inputs) <= names or len(graph.inputs) != len(card.inputs):
+        raise damaged(path, "its inputs are not those that model.json says")
+    side = card.window if card.blend else -1
+    graph.reshape({name: [1, channels, side, side] for name, channels in card.inputs.items()})
+    return graph
+
+
+def _with_bytes_at_both_ends(graph: Any) -> Any:
+    """Take imagery as it is decoded and give probabilities as they are stored."""
+    ov = import_openvino()
+    steps = ov.preprocess.PrePostProcessor(graph)
+    for index, port in enumerate(graph.inputs):
+        steps.input(index).model().set_layout(ov.Layout("NCHW"))
+        steps.input(index).tensor().set_layout(ov.Layout("NHWC"))
+        if "height" not in port.get_names():
+            steps.input(index).tensor().set_element_type(ov.Type.u8)
+
+    @ov.utils.decorators.custom_preprocess_function
+    def to_bytes(probabilities: Any) -> Any:
+        ops = ov.opset13
+        scaled = ops.multiply(probabilities, np.float32(255))
+        return ops.convert(ops.round(scaled, "half_to_even"), ov.Type.u8)
+
+    steps.output(0).postprocess().custom(to_bytes)
+    return steps.build()

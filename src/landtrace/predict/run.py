@@ -1,0 +1,141 @@
+"""Runs a model over a scene: plan the blocks, skip those already done, map over the rest."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from rasterio.windows import Window
+
+import landtrace
+from landtrace.model.backends import Runtime, choose_runtime, load
+from landtrace.model.folder import Model
+from landtrace.predict.block import PROBABILITIES, BlockTask
+from landtrace.predict.budget import Budget, budget
+from landtrace.predict.plan import Block, plan_blocks
+from landtrace.predict.store import BlockLayer
+from landtrace.predict.work import Work
+from landtrace.progress import say, task
+from landtrace.report.content import preview_factor
+from landtrace.scene.grid import Grid
+from landtrace.scene.layer import digest
+from landtrace.scene.scene import Sample, Scene
+
+# Beyond this many pixels, telling ground from gaps finely would cost more than it saves.
+_FINELY_PLANNED_PIXELS = 4e9
+_READ_AHEAD_MB = 160
+
+
+@dataclass(frozen=True)
+class Prediction(BlockLayer):
+    """Probabilities from 0 to 255, with a channel for each of the model's outputs.
+
+    A pixel is valid if all the imagery under it is. `previews` has small copies of the imagery
+    by the name of the input, if they were asked for.
+    """
+
+    previews: Mapping[str, BlockLayer] = field(default_factory=dict)
+    precision: str = ""
+    working_grid: Grid | None = None
+
+
+def predict(scene: Scene, model: Model, work: Work, previews: bool = False) -> Prediction:
+    """The model's probabilities over the scene, kept in the work folder. It resumes by itself."""
+    card = model.card
+    runtime = choose_runtime(model, work.device, work.numerics)
+    limits = budget(model, runtime, work)
+    grid = scene.working_grid(card.pixel_size_m)
+    blocks = plan_blocks(grid, _occupied(scene, grid), card, limits.side)
+    job = _block_task(scene, model, grid, runtime, blocks, previews)
+    key = digest(landtrace.__version__, scene.fingerprint, model.fingerprint, runtime, grid, blocks)
+
+    def layer(name: str, shrink: int, channels: int) -> BlockLayer:
+        windows = [block.answer(shrink) for block in blocks]
+        return BlockLayer(grid.scaled(shrink), work.folder / f"{key}-{name}", windows, channels)
+
+    layers = {name: layer(name, job.shrink, card.inputs[name]) for name in job.previews}
+    result = layer(PROBABILITIES, card.output_stride, card.outputs)
+    _fill(job, blocks, layers | {PROBABILITIES: result}, work, limits)
+    return Prediction(
+        *(result.grid, result.folder, result.windows, result.count),
+        previews=layers,
+        precision=runtime.precision,
+        working_grid=grid,
+    )
+
+
+def _occupied(scene: Scene, grid: Grid) -> list[Window]:
+    windows = map(grid.window_of, scene.image.footprints()[:1])
+    pixels = len(scene.image.footprints()) * sum(each.width * each.height for each in windows)
+    return scene.blocks(grid, 256 if pixels < _FINELY_PLANNED_PIXELS else 2048)
+
+
+def _block_task(
+    scene: Scene, model: Model, grid: Grid, runtime: Runtime, blocks: list[Block], previews: bool
+) -> BlockTask:
+    if not previews:
+        return BlockTask(scene, model, grid, runtime)
+    names = tuple(name for name in model.card.inputs if name != "height")
+    pixels = sum(block.answer().width * block.answer().height for block in blocks)
+    # Every block must start on a pixel of the preview.
+    shrink = math.gcd(preview_factor(pixels), *(span.low for block in blocks for span in block))
+    return BlockTask(scene, model, grid, runtime, names, shrink)
+
+
+def _fill(
+    job: BlockTask, blocks: list[Block], layers: dict[str, BlockLayer], work: Work, limits: Budget
+) -> None:
+    """Compute and store the blocks that no earlier run has."""
+    places = {block: index for index, block in enumerate(blocks)}
+
+    def missing(block: Block) -> bool:
+        return not all(layer.has(layer.windows[places[block]]) for layer in layers.values())
+
+    def keep(block: Block, files: dict[str, bytes]) -> None:
+        for name, layer in layers.items():
+            layer.put(layer.windows[places[block]], files[name])
+
+    todo = list(filter(missing, blocks))
+    if len(todo) < len(blocks):
+        say(f"Resuming: {len(blocks) - len(todo):,} of {len(blocks):,} blocks are done.")
+    if not todo:
+        return
+    with task("Predicting", len(todo)) as advance:
+        if work.cluster is None:
+            finished = _on_threads(job, todo, keep, work, limits)
+        else:
+            work.cluster.check([*job.scene.paths, *map(str, job.model.paths)])
+            finished = map(keep, todo, work.cluster.map(job, todo))
+        for _ in finished:
+            advance()
+
+
+def _on_threads(
+    job: BlockTask,
+    blocks: Sequence[Block],
+    keep: Callable[[Block, dict[str, bytes]], None],
+    work: Work,
+    limits: Budget,
+) -> Iterator[None]:
+    loading = work.submit(lambda: load(job.model, job.runtime, limits.streams, work.threads))
+    # Compiling keeps one core busy, so another decodes the first blocks meanwhile.
+    early: dict[Block, Sample] = {}
+    room = min(limits.spare_mb, _READ_AHEAD_MB) * 1e6 if work.threads > 1 else 0
+    for block in blocks:
+        room -= block.rows.length * block.columns.length * (sum(job.model.card.inputs.values()) + 1)
+        if loading.done() or room < 0:
+            break
+        early[block] = job.read(block)
+    backend = loading.result()
+
+    def infer(inputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        work.stop_if_asked()
+        return backend(inputs)
+
+    def run(block: Block) -> None:
+        sample = early.pop(block, None) or job.read(block)
+        keep(block, job.finish(block, sample, infer, backend.batch_size))
+
+    yield from work.map(run, blocks)
+    if not work.nested:
+        backend.rest()
