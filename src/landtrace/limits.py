@@ -18,3 +18,9 @@ MAX_CLASSES = 255
 # Label polygons on the imagery, and their bytes as WKB. They are held in memory.
 MAX_LABEL_POLYGONS = 2_000_000
 MAX_LABEL_BYTES = 300 * 2**20
+
+# How many times coarser than a model's resolution imagery may be.
+MAX_ENLARGEMENT = 4
+
+# The finest imagery, in metres. Less is a sign of degrees taken for metres.
+MIN_PIXEL_SIZE_M = 0.001

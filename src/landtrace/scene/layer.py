@@ -64,3 +64,30 @@ def blocks_touching(windows: Iterable[Window], grid: Grid, size: int) -> list[Wi
             columns = range(left - left % size, right, size)
             corners.update((r, c) for r in range(top - top % size, bottom, size) for c in columns)
     return [grid.clip(Window(column, row, size, size)) for row, column in sorted(corners)]
+
+
+class WindowIndex:
+    """Many windows of one grid, searched by overlap."""
+
+    def __init__(self, windows: Iterable[Window]) -> None:
+        boxes = np.array([window.flatten() for window in windows], np.int64).reshape(-1, 4).T
+        self._left, self._top = boxes[:2].copy()
+        self._right, self._bottom = boxes[:2] + boxes[2:]
+
+    def touching(self, window: Window) -> list[int]:
+        """The positions of the windows that share a pixel with `window`."""
+        left, top, width, height = window.flatten()
+        across = (self._left < left + width) & (self._right > left)
+        return np.flatnonzero(across & (self._top < top + height) & (self._bottom > top)).tolist()
+
+
+def shared_slices(a: Window, b: Window) -> tuple[tuple[slice, slice], tuple[slice, slice]]:
+    """Where two windows overlap, as slices of an array of the first and of one of the second."""
+    left, top = max(a.col_off, b.col_off), max(a.row_off, b.row_off)
+    right = max(left, min(a.col_off + a.width, b.col_off + b.width))
+    bottom = max(top, min(a.row_off + a.height, b.row_off + b.height))
+    in_a, in_b = (
+        np.s_[top - w.row_off : bottom - w.row_off, left - w.col_off : right - w.col_off]
+        for w in (a, b)
+    )
+    return in_a, in_b

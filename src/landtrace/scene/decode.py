@@ -1,0 +1,97 @@
+"""Turning a window of a file into values and validity, however the file declares its holes."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from rasterio.io import DatasetReader
+from rasterio.windows import Window
+
+from landtrace.scene.header import Header
+from landtrace.scene.kernels import masked
+from landtrace.scene.layer import Patch
+
+# No measurement is this large: such floats are nodata, whether declared or not.
+_ABSURD = 1e30
+
+
+@dataclass(frozen=True)
+class Channels:
+    """Which bands to read (from 1), which is alpha, and the range to scale to 0..255, if any."""
+
+    bands: tuple[int, ...]
+    alpha: int | None = None
+    value_range: tuple[float, float] | None = None
+
+
+def may_have_holes(header: Header, channels: Channels) -> bool:
+    """Whether pixels must be decoded to know if they are valid."""
+    declared = header.has_mask or channels.alpha or header.nodata[channels.bands[0] - 1] is not None
+    return bool(declared or header.dtype.kind == "f")
+
+
+def decode(
+    dataset: DatasetReader, header: Header, channels: Channels, window: Window, reduction: int
+) -> Patch:
+    """Read a window, at a reduction that the file offers. Values that are not valid are 0."""
+    shape = -(-window.height // reduction), -(-window.width // reduction)
+    # A hole is where all bands are nodata, so a few unused bands still have their say.
+    few = len(header.nodata) <= 4 and header.nodata[0] is not None
+    data = [n for n in range(1, len(header.nodata) + 1) if n != channels.alpha] if few else []
+    data = data or sorted(set(channels.bands))
+    numbers = [*data, channels.alpha] if channels.alpha else data
+    if len(set(dataset.dtypes)) == 1:
+        stack = dataset.read(numbers, window=window, out_shape=(len(numbers), *shape))
+    else:
+        stack = [
+            dataset.read(n, window=window, out_shape=shape, out_dtype=header.dtype) for n in numbers
+        ]
+    planes = dict(zip(numbers, stack, strict=True))
+
+    valid = _not_nodata([planes[n] for n in data], [header.nodata[n - 1] for n in data])
+    if header.dtype.kind == "f":
+        for number in set(channels.bands):
+            valid &= np.abs(planes[number]) < _ABSURD
+    if channels.alpha:
+        valid &= planes[channels.alpha] > 0
+    if header.has_mask:
+        valid &= dataset.read_masks(1, window=window, out_shape=shape) > 0
+    chosen = [planes[number] for number in channels.bands]
+    if channels.value_range:
+        chosen = [to_bytes(plane, channels.value_range) for plane in chosen]
+    return masked(_interleaved(chosen), valid)
+
+
+def to_bytes(plane: np.ndarray, value_range: tuple[float, float]) -> np.ndarray:
+    """Scale a range of values to 0..255, rounding and clipping."""
+    low, high = value_range
+    gain = 255 / (high - low)
+    if plane.dtype.itemsize > 2 and plane.dtype.kind != "f":
+        plane = plane.astype(np.float64)
+    # Clipped first, as OpenCV wraps what overflows an int32, and mirrors what is negative.
+    if plane.dtype.kind != "u" or low > 0 or gain > 2**14:
+        plane = np.clip(plane, low, high, dtype=np.result_type(plane.dtype, np.float32))
+    return cv2.convertScaleAbs(plane, alpha=gain, beta=-low * gain)
+
+
+def _not_nodata(planes: list[np.ndarray], nodata: list[float | None]) -> np.ndarray:
+    """Where any band differs from its nodata value. One band at 0 in a shadow is no hole."""
+    valid = np.zeros(planes[0].shape, bool)
+    for plane, value in zip(planes, nodata, strict=True):
+        if value is None or (plane.dtype.kind != "f" and not float(value).is_integer()):
+            return np.ones_like(valid)
+        if plane.dtype.kind != "f":
+            valid |= plane != int(value)
+        elif abs(value) < _ABSURD:  # The tag is text, often rounded from the pixels' value.
+            valid |= (plane < value - abs(value) * 1e-6) | (plane > value + abs(value) * 1e-6)
+        else:
+            return np.ones_like(valid)
+    return valid
+
+
+def _interleaved(planes: list[np.ndarray]) -> np.ndarray:
+    if len(planes) == 1:
+        return planes[0][..., None]
+    if len(planes) <= 4 and planes[0].dtype == np.uint8:
+        return cv2.merge(planes)  # Several times as fast as NumPy, or GDAL's own interleaving.
+    return np.dstack(planes)

@@ -1,0 +1,152 @@
+"""Open GDAL datasets: a bounded pool shared by threads, with retries and plain errors."""
+
+import os
+import re
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import TypeVar
+
+import rasterio
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.io import DatasetReader
+
+from landtrace.errors import InputError
+from landtrace.scene.location import (
+    display_name,
+    is_remote,
+    keep_secrets_out_of_logs,
+    without_secrets,
+)
+
+T = TypeVar("T")
+
+MOST_IDLE_HANDLES = 32
+# Decoded pixels are kept in `scene.cache`; GDAL needs room only for those being decoded.
+GDAL_CACHE_BYTES = 24 * 2**20
+# Seconds to wait before each new try of a remote read.
+RETRY_PAUSES = (0.0, 0.1, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0)
+
+_LOCAL_OPTIONS = {
+    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # Else each of 5,000 sheets lists the folder.
+    "GTIFF_DIRECT_IO": "YES",  # Uncompressed strips are then read by window.
+}
+_REMOTE_OPTIONS = {
+    "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
+    "GDAL_HTTP_CONNECTTIMEOUT": "20",
+    "GDAL_HTTP_LOW_SPEED_LIMIT": "1",
+    "GDAL_HTTP_LOW_SPEED_TIME": "30",
+    "GDAL_HTTP_MERGE_CONSECUTIVE_RANGES": "YES",
+    # GDAL would remember a failure, or an old version, for the life of the process.
+    "CPL_VSIL_CURL_NON_CACHED": "/vsicurl/",
+}
+# Failures that another try will not mend.
+_LASTING = re.compile(r"response code[^:]*: 40[0-7]|Range downloading not supported")
+
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
+
+
+class _Pool:
+    """Datasets that nobody is reading, oldest first. A GDAL dataset serves one thread at a time."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.idle: list[tuple[str, DatasetReader]] = []
+
+    def take(self, key: str) -> DatasetReader | None:
+        with self.lock:
+            for index in reversed(range(len(self.idle))):
+                if self.idle[index][0] == key:
+                    return self.idle.pop(index)[1]
+        return None
+
+    def give(self, key: str, dataset: DatasetReader) -> None:
+        with self.lock:
+            self.idle.append((key, dataset))
+        self.trim(MOST_IDLE_HANDLES)
+
+    def trim(self, most: int) -> None:
+        with self.lock:
+            while len(self.idle) > most:
+                self.idle.pop(0)[1].close()
+
+
+# A forked child shares file positions with its parent, so it neither uses nor closes its handles.
+_pools: dict[int, _Pool] = {}
+
+
+def _pool() -> _Pool:
+    return _pools.setdefault(os.getpid(), _Pool())
+
+
+def with_dataset(path: str, use: Callable[[DatasetReader], T], keep_as: str | None = None) -> T:
+    """Call `use` on the open raster. With `keep_as`, the handle is pooled under that key.
+
+    A remote file is opened again and `use` repeated after a failure. What still fails becomes an
+    `InputError`, with no secret of the URL in it or in its causes.
+    """
+    _bound_gdal_cache()
+    remote = is_remote(path)
+    if remote:
+        keep_secrets_out_of_logs()
+    pauses = list(RETRY_PAUSES if remote else ())
+    while True:
+        dataset = _pool().take(keep_as) if keep_as else None
+        with rasterio.Env(**(_REMOTE_OPTIONS if remote else _LOCAL_OPTIONS)):
+            try:
+                dataset = dataset or rasterio.open(path, sharing=False)
+                result = use(dataset)
+                if keep_as:
+                    _pool().give(keep_as, dataset)
+                    dataset = None
+                return result
+            except (RasterioError, CPLE_BaseError) as error:
+                cause = _first_cause(error)
+            finally:
+                if dataset is not None:
+                    dataset.close()
+        if not pauses or _LASTING.search(cause):
+            raise InputError(_explain(path, cause, opened=dataset is not None))
+        time.sleep(pauses.pop(0))
+
+
+def close_idle() -> None:
+    """Close every pooled dataset, so that its file can be moved or deleted."""
+    _pool().trim(0)
+
+
+@cache
+def _bound_gdal_cache() -> None:
+    """GDAL's own default is 5% of the machine's memory."""
+    if "GDAL_CACHEMAX" not in os.environ:
+        rasterio.env.set_gdal_config("GDAL_CACHEMAX", GDAL_CACHE_BYTES)
+
+
+def _first_cause(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return " ".join(without_secrets(str(error)).split()).rstrip(".")
+
+
+def _explain(path: str, cause: str, opened: bool) -> str:
+    name = display_name(path)
+    if is_remote(path):
+        return (
+            f"{name} cannot be read ({cause}). Check the address, that any signature is still "
+            "valid and that the server takes range requests; or download the file."
+        )
+    if "Permission denied" in cause:
+        return f"{name} cannot be read: permission is denied. Give this user read access to it."
+    if "No such file" in cause or "does not exist" in cause:
+        if opened:
+            return f"{name} refers to a file that is missing ({cause}). Put that file back."
+        return f"{name} does not exist. Check the path."
+    if "not recognized as" in cause:
+        return (
+            f"{name} is not a raster in a format that GDAL reads here, or is damaged. "
+            "Give a GeoTIFF, JPEG 2000, JPEG, PNG or VRT file, or a folder of them."
+        )
+    return f"{name} is truncated or damaged ({cause}). Copy, download or export it again."

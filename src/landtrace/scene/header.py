@@ -1,0 +1,180 @@
+"""What a raster file says of itself, checked once so that reading can trust it."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from affine import Affine
+from rasterio.crs import CRS
+from rasterio.enums import MaskFlags
+from rasterio.io import DatasetReader
+
+from landtrace import limits
+from landtrace.errors import InputError
+from landtrace.scene.crs import parse_crs
+from landtrace.scene.declared import Declared
+from landtrace.scene.grid import Grid
+from landtrace.scene.handles import with_dataset
+from landtrace.scene.layer import digest
+from landtrace.scene.location import (
+    Location,
+    display_name,
+    is_remote,
+    local_stamp,
+    locate,
+    remote_stamp,
+)
+from landtrace.scene.storage import Storage, check_complete, describe_storage
+
+
+@dataclass(frozen=True)
+class Header:
+    """One file's facts. Tuples have an item for each band; `stamp` changes when the file does."""
+
+    location: str = field(repr=False)
+    name: str
+    files: tuple[str, ...]
+    stamp: str
+    grid: Grid
+    dtype: np.dtype
+    colours: tuple[str, ...]
+    descriptions: tuple[str | None, ...]
+    nodata: tuple[float | None, ...]
+    has_mask: bool
+    units: str | None
+    scale: float
+    offset: float
+    colormap: dict[int, tuple[int, int, int, int]] | None
+    tags: dict[str, str]
+    storage: Storage
+
+
+def read_header(path: Location, declared: Declared) -> Header:
+    """Open a raster file or URL, and refuse it if it is damaged, unplaceable or too large."""
+    location = locate(path)
+    return with_dataset(location, lambda dataset: _describe(dataset, location, declared))
+
+
+def check_size(name: str, grid: Grid) -> None:
+    """Refuse a grid with more pixels than the stated limit."""
+    if grid.width * grid.height > limits.MAX_PIXELS or max(grid.shape) >= 2**31:
+        raise InputError(
+            f"{name} spans {grid.width:,} x {grid.height:,} pixels, and the limit is "
+            f"{limits.MAX_PIXELS:.0e}. Check its size and georeferencing, or split it into regions."
+        )
+
+
+def _describe(dataset: DatasetReader, location: str, declared: Declared) -> Header:
+    name = display_name(location)
+    _check_bands(dataset, name)
+    check_size(name, Grid(Affine.identity(), dataset.width, dataset.height))
+    check_complete(dataset, name)
+    colours = tuple(colour.name for colour in dataset.colorinterp)
+    flags = dataset.mask_flag_enums[0]
+    files = tuple(map(display_name, dataset.files)) or (name,)
+    nodata = dataset.nodatavals if declared.nodata is None else (declared.nodata,) * dataset.count
+    return Header(
+        location=location,
+        name=name,
+        files=files,
+        stamp=digest(name, _version(dataset, location, files)),
+        grid=_place(dataset, name, declared),
+        dtype=np.result_type(*dataset.dtypes),
+        colours=colours,
+        descriptions=dataset.descriptions,
+        nodata=nodata,
+        has_mask=MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags,
+        units=dataset.units[0] or None,
+        scale=dataset.scales[0],
+        offset=dataset.offsets[0],
+        colormap=_colormap(dataset) if colours[0] == "palette" else None,
+        tags={**dataset.tags(1), **dataset.tags()},
+        storage=describe_storage(dataset, name),
+    )
+
+
+def _colormap(dataset: DatasetReader) -> dict[int, tuple[int, int, int, int]] | None:
+    try:
+        return dataset.colormap(1)
+    except ValueError:  # Tagged as a palette, with no table.
+        return None
+
+
+def _check_bands(dataset: DatasetReader, name: str) -> None:
+    if not dataset.count:
+        inner = display_name(dataset.subdatasets[0]) if dataset.subdatasets else None
+        fix = f"Name one of the rasters in it, such as {inner}." if inner else "Give a raster."
+        raise InputError(f"{name} has no bands of its own. {fix}")
+    if dataset.count > limits.MAX_BANDS:
+        raise InputError(
+            f"{name} has {dataset.count:,} bands, and the limit is {limits.MAX_BANDS}. "
+            "Keep those you need with `gdal_translate -b`."
+        )
+    if any("complex" in dtype for dtype in dataset.dtypes):
+        raise InputError(f"{name} holds complex numbers. Convert it to amplitude first.")
+
+
+def _version(dataset: DatasetReader, location: str, files: tuple[str, ...]) -> object:
+    """What tells this version of the file, and of its sidecars and sources, from others."""
+    stamps = [(file, local_stamp(file)) for file in files]
+    if not is_remote(location) and stamps[0][1]:
+        return stamps
+    if is_remote(location) and (stamp := remote_stamp(location)):
+        return stamp
+    # With no date to go by, the pixels along the diagonal stand for the file.
+    corners = [(dataset.height * n // 6, dataset.width * n // 6) for n in (1, 3, 5)]
+    pixels = [dataset.read(1, window=((y, y + 256), (x, x + 256))).tobytes() for y, x in corners]
+    return dataset.shape, dataset.transform, pixels
+
+
+def _place(dataset: DatasetReader, name: str, declared: Declared) -> Grid:
+    """The file's grid: on the ground if it has both a transform and a CRS."""
+    transform, crs = dataset.transform, dataset.crs
+    if transform.is_identity:
+        transform, crs = _from_control_points(dataset, name, declared)
+    if not (all(map(math.isfinite, transform)) and transform.determinant):
+        raise InputError(
+            f"{name} has a transform that gives pixels no size. Georeference it again."
+        )
+    size = dataset.width, dataset.height
+    if transform.is_identity:
+        return Grid(transform, *size, None, declared.pixel_size)
+    if crs and not (crs.is_projected or crs.is_geographic):
+        # A site grid. GDAL also gives one when it cannot make sense of a file's CRS.
+        trusted = crs.units_factor[0] != "unknown" and not (declared.crs or declared.pixel_size)
+        crs = crs if trusted else None
+    candidates = [c for c in (crs, declared.crs and parse_crs(declared.crs)) if c]
+    for candidate in candidates:
+        grid = Grid(transform, *size, candidate)
+        if (grid.resolution or 0) > 0:
+            return grid
+    if candidates:
+        raise InputError(
+            f"{name} lies off the Earth in its CRS: it starts at {transform.c:.6g}, "
+            f"{transform.f:.6g}. Give the right CRS with --input-crs."
+        )
+    return Grid(transform, *size, None, declared.pixel_size)
+
+
+def _from_control_points(
+    dataset: DatasetReader, name: str, declared: Declared
+) -> tuple[Affine, CRS | None]:
+    """The transform that fits a file's ground control points to within a pixel."""
+    points, crs = dataset.gcps
+    if len(points) >= 3:
+        pixels = np.array([(point.col, point.row, 1) for point in points])
+        world = np.array([(point.x, point.y) for point in points])
+        fit, _, rank, _ = np.linalg.lstsq(pixels, world)
+        transform = Affine(*fit.T.ravel().tolist())
+        pixel = math.sqrt(abs(transform.determinant))
+        if rank == 3 and np.abs(pixels @ fit - world).max() < pixel:
+            return transform, crs
+    if (points or dataset.rpcs) and declared.pixel_size is None:
+        kind = "ground control points" if points else "RPC coefficients"
+        raise InputError(
+            f"{name} is not rectified: it is placed by {kind} that no transform fits. Run "
+            f"`gdalwarp {Path(name).name} rectified.tif` first, or give --pixel-size to treat it "
+            "as a plain picture."
+        )
+    return Affine.identity(), None

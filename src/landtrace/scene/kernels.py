@@ -1,0 +1,80 @@
+"""OpenCV's filters for patches: any type, any number of channels, and holes that do not bleed."""
+
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from landtrace.scene.layer import Patch
+
+_OPENCV_TYPES = {np.dtype(name) for name in ("uint8", "uint16", "int16", "float32", "float64")}
+
+_Filter = Callable[[np.ndarray], np.ndarray]
+
+
+def resize(patch: Patch, shape: tuple[int, int]) -> Patch:
+    """The same ground in `shape`: the mean where pixels merge, interpolated where they part."""
+    rows, columns = patch.valid.shape
+    if (rows, columns) == shape:
+        return patch
+    shrunk = min(rows, shape[0]), min(columns, shape[1])
+    if shrunk not in ((rows, columns), shape):  # OpenCV averages only if neither side grows.
+        return resize(resize(patch, shrunk), shape)
+    size = shape[::-1]
+    method = cv2.INTER_AREA if shrunk == shape else cv2.INTER_LINEAR
+
+    def scale(array: np.ndarray) -> np.ndarray:
+        return cv2.resize(array, size, interpolation=method)
+
+    if patch.valid.all():
+        return Patch(_filtered(scale, patch.values), np.ones(shape, bool))
+    values, valid = _normalised(scale, patch)
+    if method == cv2.INTER_LINEAR:
+        mask = patch.valid.astype(np.uint8)
+        valid &= cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST_EXACT).view(bool)
+    return masked(values, valid)
+
+
+def remap(patch: Patch, x: np.ndarray, y: np.ndarray) -> Patch:
+    """The patch interpolated at float32 coordinates, whose whole numbers are pixel centres."""
+
+    def sample(array: np.ndarray) -> np.ndarray:
+        return cv2.remap(array, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+
+    valid = cv2.remap(patch.valid.astype(np.uint8), x, y, cv2.INTER_NEAREST).view(bool)
+    if patch.valid.all():
+        return masked(_filtered(sample, patch.values), valid)
+    return masked(_normalised(sample, patch).values, valid)
+
+
+def masked(values: np.ndarray, valid: np.ndarray) -> Patch:
+    """A patch of these arrays, with `values` set to 0 in place where they are not valid."""
+    if not valid.all():
+        pixels(values)[~valid] = np.zeros((), pixels(values).dtype)
+    return Patch(values, valid)
+
+
+def pixels(values: np.ndarray) -> np.ndarray:
+    """A (rows, columns) view with one item for all a pixel's channels, which NumPy moves faster."""
+    return values.view(f"V{values.shape[2] * values.itemsize}")[..., 0]
+
+
+def _filtered(function: _Filter, values: np.ndarray) -> np.ndarray:
+    if values.dtype not in _OPENCV_TYPES:
+        return _rounded(_filtered(function, values.astype(np.float64)), values.dtype)
+    groups = [function(values[..., first : first + 4]) for first in range(0, values.shape[2], 4)]
+    return np.atleast_3d(groups[0]) if len(groups) == 1 else np.dstack(groups)
+
+
+def _normalised(function: _Filter, patch: Patch) -> Patch:
+    """Filter the valid pixels only, by dividing by their filtered share."""
+    wide = patch.values.astype(np.result_type(patch.values.dtype, np.float32), order="C")
+    total = _filtered(function, masked(wide, patch.valid).values)
+    share = function(patch.valid.astype(wide.dtype))
+    valid = share > 1e-6
+    total /= np.where(valid, share, 1)[..., None]
+    return Patch(_rounded(total, patch.values.dtype), valid)
+
+
+def _rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return (values if dtype.kind == "f" else np.rint(values)).astype(dtype, copy=False)

@@ -1,0 +1,79 @@
+"""Which values of an image stand for black and white, judged from a small sample."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+from rasterio.windows import Window
+
+from landtrace.scene.sheet import Sheet
+
+T = TypeVar("T")
+
+# Full scale of reflectance, of 8 to 16 bits, and of reflectance times 10,000.
+_FULL_SCALES = (1, 255, 1023, 2047, 4095, 10_000, 16_383, 32_767, 65_535)
+# A picture whose median is under this share of full scale is stretched instead.
+_DARKEST_MEDIAN = 0.2
+_SPOT = 256
+
+
+def spread(items: Sequence[T], count: int) -> list[T]:
+    """At most `count` items, evenly spaced."""
+    count = min(count, len(items))
+    return [items[(2 * n + 1) * len(items) // (2 * count)] for n in range(count)]
+
+
+def sample_pixels(sheets: Sequence[Sheet], spots: int = 16) -> np.ndarray:
+    """(N, channels) valid pixels from about `spots` places across the sheets.
+
+    Where those are all holes, it looks at ever more places, up to a bound.
+    """
+    found: list[np.ndarray] = []
+    for tries in (spots, 16 * spots, 256 * spots):
+        chosen = spread(sheets, tries)
+        for sheet in chosen:
+            for window in _spots(sheet, -(-tries // len(chosen))):
+                values, valid = sheet.read_window(window)
+                if (pixels := values[::2, ::2][valid[::2, ::2]]).any():
+                    found.append(pixels)
+                if tries > spots and len(found) >= spots:
+                    break
+        if len(found) * 4 >= spots or _spots_cover(sheets, tries):
+            break
+    return np.concatenate(found or [sheets[0].empty((0, 1)).values[:, 0]])
+
+
+def find_range(pixels: np.ndarray) -> tuple[float, float]:
+    """Black and white for (N, channels) pixels: 0 and a usual full scale, or else a stretch."""
+    if not pixels.size:
+        return 0.0, 255.0
+    # A collar of one extreme value is nodata that the file does not declare.
+    collar = (pixels == pixels.min()).all(axis=1) | (pixels == pixels.max()).all(axis=1)
+    values = pixels if collar.all() else pixels[~collar]
+    values = values[:: 1 + values.size // 2**19]
+    least, low, median, high, most = np.percentile(values, (0.1, 1, 50, 99, 99.9)).tolist()
+    top = next((scale for scale in _FULL_SCALES if most <= scale * 1.02), None)
+    if top is not None and least >= -0.05 * top:
+        # So few levels were once 8 bits, and must give the same picture again however dark.
+        was_bytes = most > top / 4 and len(np.unique(values)) <= 256
+        if was_bytes or median >= _DARKEST_MEDIAN * top or low == high:
+            return 0.0, float(top)
+    return (low, high) if low < high else (min(low, 0.0), max(high, 1.0))
+
+
+def _spots(sheet: Sheet, count: int) -> list[Window]:
+    """Small windows that fall evenly over the sheet's data, each within one piece of the file."""
+    areas = spread(sheet.header.storage.filled or [Window(0, 0, *sheet.grid.shape[::-1])], count)
+    each = -(-count // len(areas))
+    corners = set()
+    for area in areas:
+        for n in range(each):
+            x = area.col_off + int((0.5 + n * 0.618034) % 1 * area.width)
+            y = area.row_off + int((n + 0.5) / each * area.height)
+            corners.add((y - y % _SPOT, x - x % _SPOT))
+    windows = [sheet.grid.clip(Window(x, y, _SPOT, _SPOT)) for y, x in sorted(corners)]
+    return [window for window in windows if window.width and window.height]
+
+
+def _spots_cover(sheets: Sequence[Sheet], count: int) -> bool:
+    return sum(-(-s.grid.width // _SPOT) * -(-s.grid.height // _SPOT) for s in sheets) * 4 <= count

@@ -1,0 +1,140 @@
+"""How a file stores its pixels, which decides the cheapest way to read them."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from rasterio.io import DatasetReader
+from rasterio.windows import Window
+
+from landtrace import limits
+from landtrace.errors import InputError
+
+# Pixels are decoded and kept in pieces of about this side.
+PIECE = 512
+# Full-width rows are decoded about this many bytes at a time.
+_STRIP_BYTES = 8 * 2**20
+# A GeoTIFF with fewer pixels is not searched for blocks that were never written.
+_SPARSE_FROM = 2**28
+
+
+@dataclass(frozen=True)
+class Storage:
+    """A file's layout.
+
+    `unit` is the (rows, columns) to decode at once. `reductions` are the factors that the file
+    can be read at without decoding every pixel. `sequential` files decode from the top only.
+    `filled` lists the windows that hold data, where much of the file may hold none.
+    """
+
+    unit: tuple[int, int]
+    striped: bool
+    sequential: bool
+    dear: bool
+    reductions: tuple[int, ...]
+    filled: tuple[Window, ...] | None
+
+
+def describe_storage(dataset: DatasetReader, name: str) -> Storage:
+    """Find how to read the file, and refuse one that cannot be read in parts."""
+    rows, columns = dataset.block_shapes[0]
+    pixel_bytes = sum(np.dtype(dtype).itemsize for dtype in dataset.dtypes)
+    if rows * columns * pixel_bytes > limits.MAX_BLOCK_BYTES:
+        raise InputError(
+            f"{name} is stored in blocks of {columns:,} x {rows:,} pixels, too large to decode in "
+            "bounded memory. Convert it with `gdal_translate -of COG`."
+        )
+    tiff = dataset.driver == "GTiff"
+    compression = dataset.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION", "")
+    striped = columns == dataset.width > 4 * PIECE
+    if striped and tiff and not compression:
+        rows, columns, striped = PIECE, PIECE, False
+    height = min(PIECE, _STRIP_BYTES // (columns * pixel_bytes)) if striped else PIECE
+    height = 2 ** max(4, height.bit_length() - 1)
+    # GDAL shows one long strip as single rows, which have no place of their own in the file.
+    one_stream = rows == 1 and not (tiff and _block_place(dataset, 0, 1))
+    return Storage(
+        unit=(_whole_blocks(height, rows), _whole_blocks(PIECE, columns)),
+        striped=striped,
+        sequential=one_stream and columns == dataset.width,
+        dear=striped or dataset.driver.startswith("JP2"),
+        reductions=_reductions(dataset, jpeg_tiles=tiff and "JPEG" in compression),
+        filled=_filled(dataset),
+    )
+
+
+def check_complete(dataset: DatasetReader, name: str) -> None:
+    """Refuse a file that ends before its pixels do, where that shows without decoding them."""
+    if not Path(name).is_file():
+        return
+    needed = 0
+    if dataset.driver == "GTiff":
+        rows, columns = dataset.block_shapes[0]
+        last = (dataset.width - 1) // columns, (dataset.height - 1) // rows
+        needed = sum(_block_place(dataset, *last, band=dataset.count) or ())
+    elif dataset.driver == "ENVI" and "file_compression" not in dataset.tags(ns="ENVI"):
+        # GDAL would read the missing part as zeros.
+        needed = math.prod(dataset.shape) * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
+    if (size := Path(name).stat().st_size) < needed:
+        raise InputError(
+            f"{name} is truncated: it has {size:,} bytes of at least {needed:,}. "
+            "Copy, download or export it again."
+        )
+
+
+def _whole_blocks(size: int, block: int) -> int:
+    """About `size`, in whole blocks unless they are so thin that cutting one costs little."""
+    return size if block * 8 <= size else block * max(1, size // block)
+
+
+def _block_place(dataset: DatasetReader, x: int, y: int, band: int = 1) -> tuple[int, int] | None:
+    """The offset and length of a GeoTIFF's block; None if it was never written."""
+    offset = dataset.get_tag_item(f"BLOCK_OFFSET_{x}_{y}", "TIFF", bidx=band)
+    if not offset:
+        return None
+    return int(offset), int(dataset.get_tag_item(f"BLOCK_SIZE_{x}_{y}", "TIFF", bidx=band))
+
+
+def _reductions(dataset: DatasetReader, jpeg_tiles: bool) -> tuple[int, ...]:
+    # rasterio rounds each overview's factor from its width, so deep ones are a little off.
+    powers = {2 ** round(math.log2(factor)): factor for factor in dataset.overviews(1)}
+    stored = tuple(power for power, factor in powers.items() if abs(factor / power - 1) < 0.1)
+    # JPEG decodes straight to a half, a quarter or an eighth.
+    return stored or ((2, 4, 8) if jpeg_tiles else ())
+
+
+def _filled(dataset: DatasetReader) -> tuple[Window, ...] | None:
+    if dataset.driver == "VRT":
+        return _sources(dataset)
+    large = dataset.width * dataset.height >= _SPARSE_FROM and Path(dataset.name).is_file()
+    if not (dataset.driver == "GTiff" and large and dataset.nodata is not None):
+        return None
+    rows, columns = dataset.block_shapes[0]
+    across, down = math.ceil(dataset.width / columns), math.ceil(dataset.height / rows)
+    written = tuple(
+        Window(x * columns, y * rows, columns, rows)
+        for y in range(down)
+        for x in range(across)
+        if dataset.get_tag_item(f"BLOCK_OFFSET_{x}_{y}", "TIFF", bidx=1)
+    )
+    return written if len(written) < across * down / 2 else None
+
+
+def _sources(dataset: DatasetReader) -> tuple[Window, ...] | None:
+    """Where a plain VRT puts its sources."""
+    from xml.etree import ElementTree
+
+    root = ElementTree.fromstring(dataset.tags(ns="xml:VRT")["xml:VRT"].encode())
+    bands = root.findall("VRTRasterBand")
+    if root.get("subClass") or any(band.get("subClass") for band in bands):
+        return None
+    places = [e.find("DstRect") for band in bands for e in band if e.tag.endswith("Source")]
+    windows = set()
+    for place in places:
+        if place is None:
+            return None
+        x, y, width, height = (float(place.attrib[k]) for k in ("xOff", "yOff", "xSize", "ySize"))
+        left, top = round(x), round(y)
+        windows.add((left, top, round(x + width) - left, round(y + height) - top))
+    return tuple(Window(*window) for window in sorted(windows))
