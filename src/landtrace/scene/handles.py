@@ -19,8 +19,8 @@ from landtrace.scene.location import (
     display_name,
     is_remote,
     keep_secrets_out_of_logs,
-    without_secrets,
 )
+from landtrace.wording import without_secrets
 
 T = TypeVar("T")
 

@@ -7,12 +7,13 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from landtrace.wording import without_secrets
+
 Location = str | os.PathLike[str]
 
 _REMOTE = re.compile(
     r"\b(https?|ftp|s3|gs|az|oss):/|/vsi(curl|s3|gs|az|adls|oss|swift|webhdfs)", re.I
 )
-_SECRETS = re.compile(r"(?<=:/)(/?)[^/\s]*@|\?[^\s'\"]*=[^\s'\"]*")
 
 
 def locate(path: Location) -> str:
@@ -37,11 +38,6 @@ def display_name(path: Location) -> str:
     if inner := re.match(r"/vsicurl\?(?:.*&)?url=([^&]*)", text):
         text = unquote(inner[1])
     return re.sub(r"(?<=://)[^/]*@", "", locate(text).partition("?")[0])
-
-
-def without_secrets(message: str) -> str:
-    """A message from GDAL, less the users, passwords and queries of any URLs in it."""
-    return _SECRETS.sub(lambda found: found[1] or "", message)
 
 
 @cache

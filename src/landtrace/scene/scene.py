@@ -14,7 +14,7 @@ from landtrace.scene.mosaic import Raster
 from landtrace.scene.pairing import laid_over, name_of
 
 if TYPE_CHECKING:
-    from landtrace.scene.aoi import Aoi
+    from landtrace.scene.region import Region
 
 UNKNOWN_HEIGHT = -1.0
 # Blocks are listed in panels about this many file pixels wide, so that the tiles which a row of
@@ -36,7 +36,7 @@ class Scene:
     image: Layer
     before: Layer | None = None
     height: Layer | None = None
-    aoi: "Aoi | None" = None
+    aoi: "Region | None" = None
 
     def __post_init__(self) -> None:
         for name in ("before", "height"):
@@ -59,7 +59,7 @@ class Scene:
         return digest(*(part and part.fingerprint for part in self._parts))
 
     @property
-    def _parts(self) -> "tuple[Layer | Aoi | None, ...]":
+    def _parts(self) -> "tuple[Layer | Region | None, ...]":
         return self.image, self.before, self.height, self.aoi
 
     def working_grid(self, pixel_size_m: float | None) -> Grid:
