@@ -1,0 +1,146 @@
+"""The formats that GDAL writes, each with what it needs in order to lose nothing."""
+
+import json
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from landtrace.vector.spool import Spool, unused
+
+# FlatGeobuf builds its index in memory, at about 150 bytes a row.
+MAX_INDEXED_ROWS = 2_000_000
+
+
+@dataclass
+class Written:
+    """What a format did to a layer: notes for the user, and the fields that it renamed."""
+
+    notes: list[str] = field(default_factory=list)
+    renamed: dict[str, str] = field(default_factory=dict)
+
+
+class Columns:
+    """A spool's fields as a format can hold them: under other `names`, and some as text."""
+
+    def __init__(
+        self, spool: Spool, names: Sequence[str], needs_text: Callable[[pa.DataType], bool]
+    ) -> None:
+        self.renamed = {a: b for a, b in zip(spool.fields.names, names, strict=True) if a != b}
+        self.as_text = [item.name for item in spool.fields if needs_text(item.type)]
+        fields = [
+            pa.field(name, pa.string()) if item.name in self.as_text else item.with_name(name)
+            for item, name in zip(spool.fields, names, strict=True)
+        ]
+        self.schema = pa.schema([*fields, pa.field(unused("geom", names), pa.binary())])
+
+    def convert(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """A batch of the spool in this schema."""
+        columns = [
+            _as_text(column) if name in self.as_text else column
+            for name, column in zip(batch.schema.names, batch.columns, strict=True)
+        ]
+        return pa.record_batch(columns, schema=self.schema)
+
+    def report(self, path: Path, notes: list[str]) -> Written:
+        """What became of the fields, followed by `notes`."""
+        own = []
+        if self.renamed:
+            pairs = ", ".join(f"{old!r} is {new!r}" for old, new in self.renamed.items())
+            own.append(f"{path.name} cannot hold every field name: {pairs}.")
+        if self.as_text:
+            names = ", ".join(map(repr, self.as_text))
+            own.append(f"{path.name} has no type for these fields, so they are text: {names}.")
+        return Written(own + notes, self.renamed)
+
+
+def write_geopackage(path: Path, spool: Spool) -> Written:
+    """Write a GeoPackage, in the version that older QGIS opens without a warning."""
+    names: list[str] = []
+    for name in spool.fields.names:  # SQLite ignores case
+        names.append(unused(name, names))
+    columns = Columns(spool, names, lambda kind: pa.types.is_nested(kind) or pa.types.is_time(kind))
+    options = {
+        "layer": _layer_name(path),
+        "dataset_options": {"VERSION": "1.3"},
+        "layer_options": {"FID": unused("fid", names), "GEOMETRY_NAME": columns.schema.names[-1]},
+    }
+    return _write_whole(path, spool, columns, driver="GPKG", **options)
+
+
+def write_geojson(path: Path, spool: Spool) -> Written:
+    """Write GeoJSON with every digit, since rounding can make outlines cross."""
+    columns = Columns(spool, spool.fields.names, _is_binary)
+    options = {"SIGNIFICANT_FIGURES": "17", "AUTODETECT_JSON_STRINGS": "NO"}
+    return _write_whole(path, spool, columns, driver="GeoJSON", layer_options=options)
+
+
+def write_flatgeobuf(path: Path, spool: Spool) -> Written:
+    """Write FlatGeobuf. Its index has no place for a row without geometry."""
+    columns = Columns(
+        spool, spool.fields.names, lambda kind: pa.types.is_nested(kind) or pa.types.is_time(kind)
+    )
+    indexed = not spool.without_geometry and spool.rows <= MAX_INDEXED_ROWS
+    options = {"SPATIAL_INDEX": "YES" if indexed else "NO"}
+    return _write_whole(path, spool, columns, driver="FlatGeobuf", layer_options=options)
+
+
+def write_layer(
+    path: Path, spool: Spool, rows: pa.RecordBatchReader, geometry_type: str, **options: Any
+) -> list[str]:
+    """Hand the rows, whose last column is WKB, to GDAL, and return what it warned of."""
+    import pyogrio
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RuntimeWarning)
+        warnings.filterwarnings("ignore", "'crs' was not provided")
+        try:
+            pyogrio.write_arrow(
+                rows,
+                path,
+                geometry_name=rows.schema.names[-1],
+                geometry_type=geometry_type,
+                crs=spool.crs.to_wkt() if spool.crs else None,
+                **options,
+            )
+        except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+            raise OSError(f"{path.name} could not be written: {error}") from error
+    said = (str(item.message) for item in caught if item.category is RuntimeWarning)
+    return [f"{path.name}: {message}" for message in dict.fromkeys(said)][:10]
+
+
+def layer_type(geometry_types: Iterable[str]) -> str:
+    """The one type that a layer declares, such that no geometry is converted."""
+    kinds = sorted(geometry_types) or ["Polygon"]
+    return kinds[0] if len(kinds) == 1 else "Unknown"
+
+
+def _write_whole(path: Path, spool: Spool, columns: Columns, **options: Any) -> Written:
+    rows = pa.RecordBatchReader.from_batches(columns.schema, map(columns.convert, spool.batches()))
+    notes = write_layer(path, spool, rows, layer_type(spool.geometry_types), **options)
+    return columns.report(path, notes)
+
+
+def _layer_name(path: Path) -> str:
+    """The file's name, unless the format reserves it or GDAL would warn of it."""
+    name = path.stem
+    reserved = name.lower().startswith(("gpkg", "sqlite_", "rtree_", "layer_styles"))
+    return f"layer_{name}" if reserved or not name[0].isalnum() else name
+
+
+def _is_binary(kind: pa.DataType) -> bool:
+    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+
+
+def _as_text(column: pa.Array) -> pa.Array:
+    def text(value: object) -> str | None:
+        if isinstance(value, list | dict):
+            return json.dumps(value, ensure_ascii=False, default=str)
+        if isinstance(value, bytes):
+            return value.hex()
+        return None if value is None else str(value)
+
+    return pa.array(map(text, column.to_pylist()), pa.string())

@@ -1,0 +1,111 @@
+"""Part a building mask into buildings: take the walls away, and grow what is left back."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from rasterio.windows import Window
+
+from landtrace.scene.layer import Layer
+
+# A cell is wall when the edge channel is above this, out of 255.
+WALL_LEVEL = 110
+# Cells. Building this far from any roof's inside stands by itself; growth ends at twice that.
+REACH = 6
+# Cells read around a block at first. The margin grows for buildings that need more.
+MARGIN = 64
+# Cells. A roof wider than this is cut along the blocks' borders, so that memory stays bounded.
+MAX_EXTENT = 1536
+
+_SPECK = np.ones((2, 2), np.uint8)
+_NEARBY = np.ones((2 * REACH + 1, 2 * REACH + 1), np.uint8)
+
+
+@dataclass(frozen=True)
+class Parted:
+    """A window of probabilities (0..255), in which `labels` numbers the buildings from 1."""
+
+    window: Window
+    building: np.ndarray
+    edge: np.ndarray
+    valid: np.ndarray
+    labels: np.ndarray
+
+
+def part_block(layer: Layer, block: Window, level: float, size: int) -> Parted | None:
+    """The buildings around a block of a grid of `size`, such that all that touch it are whole.
+
+    Any two blocks that see a building whole give it the same cells. None if there is no building.
+    """
+    margins = np.full(4, MARGIN)
+    while True:
+        window = _widened(block, margins)
+        values, valid = layer.read(layer.grid.window(window))
+        building, *others = cv2.split(values)
+        edge = others[0] if others else np.zeros_like(building)
+        mask = (building > int(level)) & valid
+        mask[:2] = mask[-2:] = mask[:, :2] = mask[:, -2:] = False
+        if not mask.any():
+            return None
+        seeds = _seeds(mask, edge)
+        count, labels = cv2.connectedComponents(seeds, connectivity=4)
+        cut_off, oversized = _cut_off(labels, margins)
+        if not cut_off.any():
+            break
+        margins = np.where(cut_off, np.minimum(margins * 3, MAX_EXTENT + MARGIN), margins)
+    if oversized:
+        seeds[np.isin(labels, oversized) & _borders(window, size)] = 0
+        count, labels = cv2.connectedComponents(seeds, connectivity=4)
+    _grow(labels, mask & (seeds == 0), count)
+    return Parted(window, building, edge, valid, labels)
+
+
+def _widened(block: Window, margins: np.ndarray) -> Window:
+    left, top, right, bottom = margins.tolist()
+    size = block.width + left + right, block.height + top + bottom
+    return Window(block.col_off - left, block.row_off - top, *size)
+
+
+def _seeds(mask: np.ndarray, edge: np.ndarray) -> np.ndarray:
+    """The insides of roofs, without specks and without threads through gaps in a wall."""
+    inside = (mask & (edge <= WALL_LEVEL)).view(np.uint8)
+    inside = cv2.dilate(cv2.erode(inside, _SPECK, anchor=(0, 0)), _SPECK, anchor=(1, 1))
+    return inside | (mask.view(np.uint8) > cv2.dilate(inside, _NEARBY))
+
+
+def _cut_off(labels: np.ndarray, margins: np.ndarray) -> tuple[np.ndarray, list[int]]:
+    """The sides on which the window cuts a seed of the block, and the seeds too large to follow."""
+    left, top, right, bottom = np.maximum(margins - 2 * REACH, 0)
+    near = labels[top : labels.shape[0] - bottom, left : labels.shape[1] - right]
+    crossing = np.unique(np.concatenate([near[0], near[-1], near[:, 0], near[:, -1]]))[1:]
+    rim = 3 * REACH
+    lines = labels[:, rim], labels[rim], labels[:, -rim - 1], labels[-rim - 1]
+    reaching = [np.intersect1d(crossing, line) for line in lines]
+    oversized = []
+    if max(labels.shape) > MAX_EXTENT:
+        for label in crossing.tolist():
+            if max(cv2.boundingRect((labels == label).view(np.uint8))[2:]) > MAX_EXTENT:
+                oversized.append(label)
+    return np.array([len(np.setdiff1d(found, oversized)) > 0 for found in reaching]), oversized
+
+
+def _borders(window: Window, size: int) -> np.ndarray:
+    """The cells on either side of the blocks' borders."""
+    rows, columns = ((np.arange(*ends) + 1) % size < 2 for ends in window.toranges())
+    return rows[:, None] | columns
+
+
+def _grow(labels: np.ndarray, unclaimed: np.ndarray, count: int) -> None:
+    """Give each unclaimed cell the nearest label. What none reaches gets labels from `count` on."""
+    flat, width = labels.ravel(), labels.shape[1]
+    cells = np.flatnonzero(unclaimed)
+    for _ in range(2 * REACH):
+        found = flat[cells - 1]
+        for step in (1, -width, width):
+            found = np.where(found, found, flat[cells + step])
+        flat[cells] = found
+        cells = cells[found == 0]
+    if len(cells):
+        rest = np.zeros(labels.shape, np.uint8)
+        rest.ravel()[cells] = 1
+        flat[cells] = cv2.connectedComponents(rest, connectivity=4)[1].ravel()[cells] + count - 1

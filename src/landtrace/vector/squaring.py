@@ -1,0 +1,69 @@
+"""Turn dense outlines into polygons: squared, or else only simplified."""
+
+import numpy as np
+import shapely
+
+from landtrace.vector.outlines import Outlines, simplify
+from landtrace.vector.party_walls import share_lines, weld
+from landtrace.vector.ragged import Rings, to_polygons
+from landtrace.vector.tidy import single_valid
+from landtrace.vector.walls import Walls, fit_walls, squareness
+
+# Cells that an outline which is not squared may be off by.
+TOLERANCE = 0.35
+# Below this squareness an outline has no main directions: it is round, or all oblique.
+MIN_SQUARENESS = 0.12
+# Points round a ring that is too small to tell a circle from a square.
+MIN_ROUND_PERIMETER = 24
+# Cells between a corner and the outline that it stands for, at most.
+MAX_OVERSHOOT = 6.0
+# A squared building whose area changed by more than this share is left as it was traced.
+MAX_AREA_CHANGE = 0.3
+
+
+def plain_polygons(outlines: Outlines) -> np.ndarray:
+    """A valid polygon, or None, for each building, following its outline closely."""
+    points, rings = simplify(outlines, TOLERANCE)
+    return single_valid(to_polygons(points, rings, outlines.owner, outlines.count))
+
+
+def squared_polygons(outlines: Outlines) -> np.ndarray:
+    """A valid polygon, or None, for each building, with straight walls and sharp corners."""
+    rings, twin = outlines.rings, outlines.twin
+    direction = squareness(outlines)
+    walls, wall = fit_walls(outlines, direction)
+    shared = np.flatnonzero(twin >= 0)
+    walls, line = share_lines(walls, wall[shared], wall[twin[shared]])
+    points, layout = weld(_corners(walls), walls, line)
+
+    area = rings.area(outlines.points)
+    curved = (np.abs(direction) < MIN_SQUARENESS) & (rings.sizes >= MIN_ROUND_PERIMETER)
+    curved &= rings.total(twin >= 0) < rings.sizes / 10  # A party wall must stay one line
+    distorted = np.abs(layout.area(points) - area) > MAX_AREA_CHANGE * np.abs(area)
+    if (left := curved | distorted).any():
+        traced = simplify(outlines.select(left), TOLERANCE)
+        points, layout = _replaced(points, layout, left, *traced)
+    return single_valid(to_polygons(points, layout, outlines.owner, outlines.count))
+
+
+def corner_counts(polygons: np.ndarray) -> np.ndarray:
+    """The number of vertices of each polygon's outer ring."""
+    return shapely.get_num_points(shapely.get_exterior_ring(polygons)) - 1
+
+
+def _corners(walls: Walls) -> np.ndarray:
+    crossings, (middle, gap) = walls.crossings(), walls.gaps()
+    reach = np.minimum(3 + gap, MAX_OVERSHOOT)
+    return np.where(np.abs(crossings - middle) < reach, crossings, middle)
+
+
+def _replaced(
+    points: np.ndarray, rings: Rings, chosen: np.ndarray, others: np.ndarray, other_rings: Rings
+) -> tuple[np.ndarray, Rings]:
+    """The rings, with the chosen ones exchanged for others."""
+    sizes = rings.sizes.copy()
+    sizes[chosen] = other_rings.sizes
+    result = np.empty(sizes.sum(), complex)
+    new = np.repeat(chosen, sizes)
+    result[new], result[~new] = others, points[~rings.spread(chosen)]
+    return result, Rings(sizes)
