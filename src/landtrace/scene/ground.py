@@ -50,7 +50,7 @@ class _Runs(NamedTuple):
 def estimate_ground(lowest: np.ndarray, cell_m: float) -> np.ndarray:
     """The ground in every cell of `lowest`: float32 metres, NaN in holes, not all NaN."""
     lowest = _without_pits(lowest)
-    known, raised = _open_ground(lowest, cell_m)
+    known, raised = open_ground(lowest, cell_m)
     ground = interpolate(lowest, known if known.any() else np.isfinite(lowest))
     roofs = cv2.morphologyEx(raised.view(np.uint8), cv2.MORPH_CLOSE, _square(7))
     candidates = np.where(cv2.dilate(roofs, _square(3)), np.float32("nan"), lowest)
@@ -95,7 +95,7 @@ def _roughness(lowest: np.ndarray, cell_m: float) -> np.ndarray:
     return roughness
 
 
-def _open_ground(lowest: np.ndarray, cell_m: float) -> tuple[np.ndarray, np.ndarray]:
+def open_ground(lowest: np.ndarray, cell_m: float) -> tuple[np.ndarray, np.ndarray]:
     """The cells of wide smooth regions, as two masks: ground, and raised above it."""
     roughness = _roughness(lowest, cell_m)
     count, regions = cv2.connectedComponents((roughness < STEP_M).view(np.uint8), connectivity=4)

@@ -1,0 +1,105 @@
+"""Refuses heights that are not what they are said to be, judging by a few samples."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from landtrace.errors import InputError
+from landtrace.scene.grid import Grid
+from landtrace.scene.ground import open_ground
+from landtrace.scene.layer import occupied
+from landtrace.scene.surface import Surface, read_metres
+
+_SAMPLE_M, _SAMPLE_PX = 2.0, 128
+_SAMPLES, _TRIES = 3, 64
+_FEWEST_CELLS = 100
+
+Samples = list[tuple[Grid, np.ndarray]]
+
+
+def sample(surface: Surface, over: Grid) -> Samples:
+    """A few patches of the surface where it meets the image. Refuses one that nowhere does."""
+    cell_m = max(_SAMPLE_M, surface.grid.resolution or 0)
+    grid = over.at_resolution(cell_m)
+    touches = any(over.overlaps(sheet) for sheet in surface.footprints())
+    windows = occupied(surface, grid, _SAMPLE_PX) if touches else []
+    if not windows:
+        raise InputError(
+            f"{surface.name} does not overlap the image: it covers {_extent(surface.grid)}, and "
+            f"the image {_extent(over)}. Give heights of the same place, or correct their CRS."
+        )
+    order = np.random.default_rng(0).permutation(len(windows))[:_TRIES]
+    found = list(islice(_with_data(surface, (grid.window(windows[i]) for i in order)), _SAMPLES))
+    if not found and len(windows) <= _TRIES:
+        raise InputError(
+            f"{surface.name} does not overlap the image with any height: it holds only nodata "
+            "there. Give heights of the same place."
+        )
+    return found
+
+
+def _with_data(surface: Surface, grids: Iterator[Grid]) -> Iterator[tuple[Grid, np.ndarray]]:
+    for grid in grids:
+        metres = read_metres(surface, grid)
+        if np.isfinite(metres).any():
+            yield grid, metres
+
+
+def _extent(grid: Grid) -> str:
+    west, south, east, north = (f"{edge:.8g}" for edge in grid.bounds)
+    code = grid.crs and grid.crs.to_epsg()
+    return f"x {west} to {east}, y {south} to {north}" + (f" in EPSG:{code}" if code else "")
+
+
+def _finite(arrays: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate([values[np.isfinite(values)] for values in arrays] or [np.empty(0)])
+
+
+def has_zero_collar(samples: Samples) -> bool:
+    """Whether exact zeros in an elevation model lie so far below the land that they are holes."""
+    values = _finite([metres for _, metres in samples])
+    land = values[values != 0]
+    # Not the lowest: resampling puts a few values between the land and a collar.
+    return bool(len(land)) and np.percentile(land, 10) > 50 and not _is_level(land)
+
+
+def _is_level(values: np.ndarray) -> bool:
+    return np.subtract(*np.percentile(values, [90, 10])) < 0.01
+
+
+def check_normalised(surface: Surface, samples: Samples) -> None:
+    """Refuse elevations that are given as heights above ground."""
+    values = _finite([metres for _, metres in samples])
+    if len(values) < _FEWEST_CELLS:
+        return
+    low, middle = np.percentile(values, [1, 50])
+    # Where the ground is nodata, as in a raster of buildings alone, the lowest values are roofs.
+    dense = [(grid, metres) for grid, metres in samples if np.isfinite(metres).mean() > 0.6]
+    ground = _finite([z[open_ground(z, grid.resolution or _SAMPLE_M)[0]] for grid, z in dense])
+    much_ground = len(ground) > 0.2 * len(values) and len(ground) > 25 * _FEWEST_CELLS
+    lifted = much_ground and np.median(ground) > 3 and np.percentile(ground, 10) > 0.5
+    if low > (8 if dense else 30) or middle > 100 or middle < -3 or lifted:
+        raise InputError(
+            f"{surface.name} holds absolute elevations, not heights above ground: its middle value "
+            f"is {middle:.0f} m and its ground is not at 0. Give it as --dsm instead of --ndsm "
+            "(or, if it is not in metres, give --height-unit)."
+        )
+
+
+def check_pair(dsm: Surface, dtm: Surface, samples: Samples) -> None:
+    """Refuse a terrain model that cannot be the ground under the samples of the surface."""
+    above = _finite([metres - read_metres(dtm, grid) for grid, metres in samples])
+    if len(above) < _FEWEST_CELLS:
+        return
+    lowest, low, middle, high = np.percentile(above, [1, 10, 50, 95])
+    if middle < -2 or (low < -2 and high < 0.25 * -low):
+        raise InputError(
+            f"{dsm.name} lies below {dtm.name}, by {-low:.0f} m in places. Swap them if the DTM "
+            "was given as the DSM; otherwise give both in one unit and one vertical datum."
+        )
+    if lowest > 15:
+        raise InputError(
+            f"{dsm.name} is everywhere {lowest:.0f} m or more above {dtm.name}, so their units or "
+            "vertical datums differ. Convert one, or leave out the DTM to estimate the ground."
+        )

@@ -1,0 +1,158 @@
+"""A file of heights as a layer of float32 metres, placed over an image."""
+
+import math
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from rasterio.windows import Window
+
+from landtrace.errors import InputError
+from landtrace.scene.grid import Grid
+from landtrace.scene.layer import Layer, Patch, digest
+from landtrace.scene.pairing import laid_over
+from landtrace.scene.sheet import Sheet
+from landtrace.scene.source import Declared, Raster, open_raster
+
+# No land lies outside this range: such a value is a nodata value that the file does not declare.
+LOWEST_M, HIGHEST_M = -500.0, 9000.0
+_USUAL_NODATA = (-9999, -32767, -32768, 65535)
+
+_METRES_PER_UNIT = {
+    r"m|met(er|re)s?": 1.0,
+    r"dm|decimet(er|re)s?": 0.1,
+    r"cm|centimet(er|re)s?": 0.01,
+    r"mm|millimet(er|re)s?": 0.001,
+    r"(international)?(ft|foot|feet)": 0.3048,
+    r"us(survey)?(ft|foot|feet)|(ft|foot|feet)us": 1200 / 3937,
+}
+
+
+@dataclass(frozen=True)
+class _HeightSheet(Sheet):
+    """A sheet in metres. Its undeclared holes are found before resampling can smear them."""
+
+    metres_per_unit: float = 1.0
+    zero_is_hole: bool = False
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float32)
+
+    def read_window(self, window: Window, reduction: int = 1) -> Patch:
+        values, valid = super().read_window(window, reduction)
+        plane, header = values[..., 0], self.header
+        if self.zero_is_hole:
+            valid &= plane != 0
+        if (header.scale, header.offset, self.metres_per_unit) != (1, 0, 1):
+            valid &= ~np.isin(plane, _USUAL_NODATA)
+            plane *= header.scale * self.metres_per_unit
+            plane += header.offset * self.metres_per_unit
+        valid &= (plane > LOWEST_M) & (plane < HIGHEST_M)
+        if not valid.all():
+            plane[~valid] = 0
+        return Patch(values, valid)
+
+
+@dataclass(frozen=True)
+class Surface:
+    """A layer of float32 metres. `unit`, in metres, replaces the one that the files declare."""
+
+    raw: Raster
+    over: Grid | None = None
+    unit: float | None = None
+    zero_is_hole: bool = False
+
+    @cached_property
+    def _layer(self) -> Layer:
+        settings = self.unit or self.declared_unit or 1.0, self.zero_is_hole
+        sheets = [_HeightSheet(s.header, s.channels, False, *settings) for s in self.raw.sheets]
+        metres = Raster(self.name, sheets)
+        return laid_over(metres, self.over) if self.over else metres
+
+    @property
+    def name(self) -> str:
+        """What to call the file in a message."""
+        return self.raw.name
+
+    @property
+    def declared_unit(self) -> float | None:
+        """Metres in the unit of the band, or else of the vertical CRS, if there is one."""
+        crs = self.raw.grid.crs
+        vertical = crs and re.search(r'VERT_CS\[.*?UNIT\["[^"]*",([\d.]+)', crs.to_wkt())
+        return _metres_per(self.raw.units or "") or (float(vertical[1]) if vertical else None)
+
+    @property
+    def grid(self) -> Grid:
+        """The file's pixels."""
+        return self._layer.grid
+
+    @property
+    def paths(self) -> list[str]:
+        """The files behind the layer."""
+        return self.raw.paths
+
+    @property
+    def fingerprint(self) -> str:
+        """Text that changes with the files, their unit and their place."""
+        return digest(self._layer.fingerprint, self.unit, self.zero_is_hole)
+
+    def footprints(self) -> list[Grid]:
+        """Where there may be heights."""
+        return self._layer.footprints()
+
+    def read(self, grid: Grid) -> Patch:
+        """Metres on any grid."""
+        return self._layer.read(grid)
+
+
+def read_metres(layer: Layer, grid: Grid) -> np.ndarray:
+    """A layer of heights as (rows, columns), with NaN in its holes."""
+    values, valid = layer.read(grid)
+    return np.where(valid, values[..., 0], np.float32("nan"))
+
+
+def open_surface(
+    path: str | Path, unit: str | float | None, declared: Declared, over: Grid | None = None
+) -> Surface:
+    """Heights in metres, from one band in `unit`, else in the unit it declares, else in metres.
+
+    `declared` is about the image `over` which they lie, so only its CRS and pixel size count.
+    Without georeferencing, the heights are taken to cover the same ground as the image.
+    """
+    crs = declared.crs or (over.crs if over else None)
+    surface = surface_of(path, Declared(pixel_size=declared.pixel_size, crs=crs))
+    return replace(surface, over=over, unit=None if unit is None else parse_unit(unit))
+
+
+def surface_of(path: str | Path, declared: Declared) -> Surface:
+    """A file of heights, where `declared` is about that file itself."""
+    raw = open_raster(path, declared)
+    if raw.count > 1:
+        raise InputError(
+            f"{raw.name} has {raw.count} bands, and a height model has one. Give the file of "
+            "heights, not a photograph or a coloured picture of them."
+        )
+    return Surface(raw)
+
+
+def parse_unit(unit: str | float) -> float:
+    """Metres in one unit, given by name or as a number."""
+    try:
+        metres = _metres_per(str(unit)) or float(unit)
+    except ValueError:
+        metres = math.nan
+    if not 0 < metres < math.inf:
+        raise InputError(
+            f"--height-unit {unit} is not a unit. Give m, dm, cm, mm, ft, us-ft, "
+            "or the metres in one unit as a number."
+        )
+    return metres
+
+
+def _metres_per(name: str) -> float | None:
+    letters = re.sub(r"[\s_.-]", "", name.lower())
+    matches = (size for names, size in _METRES_PER_UNIT.items() if re.fullmatch(names, letters))
+    return next(matches, None)
