@@ -61,13 +61,11 @@ class Objects:
         rank = -confidence if self.surest_first else confidence
         rows = np.flatnonzero(eligible)
         rows = rows[np.argsort(rank[rows], kind="stable")[:MAX_THUMBNAILS]]
-        shown = [name for name in SHOWN_FIELDS if name in batch.table.column_names]
-        records = batch.table.select(shown).take(rows).to_pylist()
-        ids = _column(batch, self.id_field)
-        self.picks += [
-            Pick(rank[row], batch.geometries[row], {"id": ids[row], **record})
-            for row, record in zip(rows, records, strict=True)
-        ]
+        few = batch.take(rows)
+        columns = {"id": _column(few, self.id_field)} | {n: _column(few, n) for n in SHOWN_FIELDS}
+        for index, row in enumerate(rows):
+            fields = {name: column[index] for name, column in columns.items()}
+            self.picks.append(Pick(rank[row], batch.geometries[row], fields))
         self.picks = sorted(self.picks, key=lambda pick: pick.rank)[:MAX_THUMBNAILS]
 
     def _keep_outlines(self, geometries: np.ndarray, status: np.ndarray) -> None:

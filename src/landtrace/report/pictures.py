@@ -49,9 +49,8 @@ def palette(colours: Sequence[str]) -> list[Colour]:
 def ramp() -> list[str]:
     """255 colours for heights from the ground to `RAMP_TOP_M`."""
     steps = np.linspace(0, 255, 255).astype(np.uint8)
-    return [
-        "#" + row[0, ::-1].tobytes().hex() for row in cv2.applyColorMap(steps, cv2.COLORMAP_VIRIDIS)
-    ]
+    colours = cv2.applyColorMap(steps, cv2.COLORMAP_VIRIDIS).reshape(-1, 3)
+    return ["#" + colour[::-1].tobytes().hex() for colour in colours]
 
 
 def paint(layer: Layer, grid: Grid, codes: Sequence[int] | None) -> np.ndarray:
