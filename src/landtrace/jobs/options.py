@@ -97,7 +97,9 @@ class Options:
             return None
         match = re.fullmatch(r"(\d+\.?\d*) *(?:([kmgt])(i?))?b?", str(self.memory).strip().lower())
         if not match:
-            raise InputError(f"--memory cannot be {self.memory!r}. Give a size such as 800MB or 4GB.")
+            raise InputError(
+                f"--memory cannot be {self.memory!r}. Give a size such as 800MB or 4GB."
+            )
         number, unit = float(match[1]), match[2] or ""
         megabytes = number / 1e6 if not unit and number >= 1e7 else number * _MEGABYTES[unit]
         if match[3]:

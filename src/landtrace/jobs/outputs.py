@@ -2,20 +2,24 @@
 
 import os
 import shutil
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from landtrace.errors import InputError
 from landtrace.jobs.options import Options
 from landtrace.jobs.staging import claim, flush, unwritable
 from landtrace.predict.store import holds_blocks
 from landtrace.predict.work import Work
-from landtrace.progress import quietly
+from landtrace.progress import quietly, task
 from landtrace.scene.layer import digest
+from landtrace.scene.source import release_files
 from landtrace.vector.formats import VECTOR_FORMATS, companions
 from landtrace.wording import without_secrets
+
+Result = TypeVar("Result")
 
 RASTER_FORMATS = (".tif", ".tiff")
 # What GDAL keeps beside a raster. Those of an older raster would be shown in place of the new one.
@@ -45,14 +49,35 @@ class Job:
         """The name that a staged path will get."""
         return staged and self._finals[staged]
 
+    def add_file(self, name: str) -> Path:
+        """The staged path of one more file in a folder output. Call it before the work starts."""
+        assert self.report is not None
+        self._finals[self.report.with_name(name)] = self.output / name
+        self._refuse_existing()
+        return self.report.with_name(name)
+
+    def map_tiles(self, write: Callable[[str], Result]) -> list[Result]:
+        """Call `write` with the stem of each tile of a batch, several at once, under one bar."""
+
+        def quiet(stem: str) -> Result:
+            with quietly():
+                return write(stem)
+
+        results = []
+        with task("Predicting tiles", len(self.tiles)) as advance:
+            for result in self.work.map(quiet, self.tiles):
+                results.append(result)
+                advance()
+        return results
+
     def protect(self, inputs: Iterable[object]) -> None:
         """Refuse to write over any of these files, or to add rasters to any of these folders."""
         taken = {_identity(path): path for path in self._replaced()}
-        raster_folders = {
-            _identity(final.parent): final
-            for final in self._finals.values()
-            if final.suffix.lower() in RASTER_FORMATS
-        }
+        # A class raster among sheets is known by its palette. These would not be.
+        mistakable = [
+            self._finals[p] for p in (*list(self.tiles.values())[:1], self.probability) if p
+        ]
+        raster_folders = {_identity(final.parent): final for final in mistakable}
         for path in inputs:
             if not isinstance(path, str | Path) or (identity := _identity(path)) is None:
                 continue
@@ -71,8 +96,7 @@ class Job:
         """The files that exist and would be replaced."""
         for final in self._finals.values():
             sidecars = companions(final) if final.suffix.lower() in VECTOR_FORMATS else []
-            parts = [path for path in sidecars if path.suffix != ".qml"]
-            yield from filter(os.path.lexists, [final, *parts])
+            yield from filter(os.path.lexists, [final, *sidecars])
 
     def _stage(self, final: Path, home: Path) -> Path:
         staged = home / "staged" / final.name
@@ -101,7 +125,7 @@ class Job:
                 folder.rename(target)
                 continue
             for path in sorted(folder.iterdir(), key=lambda path: path in self._finals):
-                if path in self._finals or not (target / path.name).exists():
+                if not _is_users_style(target / path.name):
                     path.replace(target / path.name)
 
 
@@ -152,6 +176,7 @@ def _start_work(folder: Path, options: Options) -> Iterator[Work]:
             from landtrace.predict.cluster import Cluster
 
             cluster = stack.enter_context(Cluster(options.scheduler))
+        stack.callback(release_files)
         settings = options.thread_count, options.memory_mb, options.device, options.numerics
         yield stack.enter_context(Work(folder, *settings, cluster))
 
@@ -245,12 +270,19 @@ def _remove_sidecars(final: Path) -> None:
     if final.suffix.lower() in RASTER_FORMATS:
         stale = [Path(f"{final}{suffix}") for suffix in _RASTER_CACHES]
     elif final.suffix.lower() in VECTOR_FORMATS:
-        # With no layer of this name, a style of this name is another file's.
-        stale = [path for path in companions(final) if path.suffix != ".qml" or final.exists()]
+        stale = companions(final)
     else:
         return
     for path in stale:
         path.unlink(missing_ok=True)
+
+
+def _is_users_style(path: Path) -> bool:
+    if path.suffix.lower() != ".qml" or not path.is_file():
+        return False
+    from landtrace.vector.style import SIGNATURE
+
+    return SIGNATURE.encode() not in path.read_bytes()
 
 
 def _identity(path: str | Path) -> tuple[int, int] | None:

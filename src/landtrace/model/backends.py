@@ -45,7 +45,9 @@ def choose_runtime(model: Model, device: str, numerics: str) -> Runtime:
     """What `--device` and `--numerics` mean for this model."""
     if device.startswith("cuda"):
         if numerics == "int8":
-            raise InputError("--numerics int8 runs on the CPU only. Leave it out, or --device cuda.")
+            raise InputError(
+                "--numerics int8 runs on the CPU only. Leave it out, or --device cuda."
+            )
         return Runtime(device, "float16" if numerics == "auto" else "float32")
     if numerics == "int8" and not model.card.int8:
         raise InputError(

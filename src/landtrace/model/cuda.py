@@ -8,8 +8,8 @@ import torch
 
 from landtrace.errors import InputError
 from landtrace.model.folder import Model
+from landtrace.nets.stored import load_network
 from landtrace.training.export import Probabilities
-from landtrace.training.weights import load_network
 
 _BATCH_PIXELS = 4 * 2**20
 
@@ -55,7 +55,9 @@ class TorchBackend:
                     f"{self._device} has too little free memory for this model. "
                     "Close what else uses it, or give --device cpu."
                 ) from error
-        return torch.cat([self._bytes([each[[i]] for each in inputs]) for i in range(len(inputs[0]))])
+        return torch.cat(
+            [self._bytes([each[[i]] for each in inputs]) for i in range(len(inputs[0]))]
+        )
 
 
 def _find(name: str) -> torch.device:

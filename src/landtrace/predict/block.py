@@ -78,10 +78,15 @@ class BlockTask:
         card = self.model.card
         size, stride = card.window, card.output_stride
         down, across = (
-            {start - span.starts[0]: BlendedAxis(length, card).weights(start) for start in span.starts}
+            {
+                start - span.starts[0]: BlendedAxis(length, card).weights(start)
+                for start in span.starts
+            }
             for span, length in zip(block, self.grid.shape, strict=True)
         )
-        corners = [(r, c) for r, c in product(down, across) if valid[r : r + size, c : c + size].any()]
+        corners = [
+            (r, c) for r, c in product(down, across) if valid[r : r + size, c : c + size].any()
+        ]
         shape = card.outputs, block.rows.length // stride, block.columns.length // stride
         total = np.full(shape, 0.5, np.float32)
         for first in range(0, len(corners), batch):
@@ -91,7 +96,9 @@ class BlockTask:
                 for name, values in inputs.items()
             }
             for (r, c), planes in zip(group, infer(windows), strict=True):
-                part = total[:, r // stride : (r + size) // stride, c // stride : (c + size) // stride]
+                part = total[
+                    :, r // stride : (r + size) // stride, c // stride : (c + size) // stride
+                ]
                 part += planes * np.outer(down[r], across[c])
         return total.astype(np.uint8)
 

@@ -140,7 +140,7 @@ class BlendedAxis:
 def plan_blocks(
     grid: Grid, occupied: Iterable[Window], card: ModelCard, largest: int
 ) -> list[Block]:
-    """The blocks that cover the occupied windows, in row order, each cut down to what it needs."""
+    """The blocks that cover the occupied windows, in their order, each cut down to what it needs."""
     down, across = _axes(grid, card, largest)
     rows, columns = down.spans(), across.spans()
     needed: dict[tuple[int, int], tuple[int, int, int, int]] = {}
@@ -151,7 +151,7 @@ def plan_blocks(
             needed[key] = min(t, top), max(b, bottom), min(l, left), max(r, right)
     return [
         Block(down.narrowed(rows[row], *box[:2]), across.narrowed(columns[column], *box[2:]))
-        for (row, column), box in sorted(needed.items())
+        for (row, column), box in needed.items()
     ]
 
 
@@ -160,7 +160,9 @@ def _axes(grid: Grid, card: ModelCard, largest: int) -> list[MarginAxis] | list[
         return [MarginAxis(length, card, largest) for length in grid.shape]
     windows = math.prod(len(BlendedAxis(length, card).starts()) for length in grid.shape)
     # A small scene is still cut into enough blocks to keep every thread busy.
-    group = min(math.isqrt(windows // _FEWEST_BLENDED_BLOCKS), min(_BLENDED_BLOCK, largest) // card.window)
+    group = min(
+        math.isqrt(windows // _FEWEST_BLENDED_BLOCKS), min(_BLENDED_BLOCK, largest) // card.window
+    )
     return [BlendedAxis(length, card, max(group, 1)) for length in grid.shape]
 
 

@@ -65,7 +65,9 @@ def most_likely(prediction: Prediction, scene: Scene) -> Classify:
 
 def seen(prediction: Prediction, scene: Scene, grid: Grid) -> np.ndarray:
     """Where the scene is valid on a part of its own grid, without reading it if that is known."""
-    if prediction.working_grid == scene.grid and prediction.all_valid(prediction.grid.window_of(grid)):
+    if prediction.working_grid == scene.grid and prediction.all_valid(
+        prediction.grid.window_of(grid)
+    ):
         return np.ones(grid.shape, bool)
     return scene.valid(grid)
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from rasterio.windows import Window
 
 import landtrace
-from landtrace.model.backends import Runtime, choose_runtime, load
+from landtrace.model.backends import choose_runtime, load
 from landtrace.model.folder import Model
 from landtrace.predict.block import PROBABILITIES, BlockTask
 from landtrace.predict.budget import Budget, budget
@@ -39,19 +39,30 @@ class Prediction(BlockLayer):
     working_grid: Grid | None = None
 
 
-def predict(scene: Scene, model: Model, work: Work, previews: bool = False) -> Prediction:
-    """The model's probabilities over the scene, kept in the work folder. It resumes by itself."""
+def predict(
+    scene: Scene, model: Model, work: Work, previews: bool = False, shrink: int | None = None
+) -> Prediction:
+    """The model's probabilities over the scene, kept in the work folder. It resumes by itself.
+
+    `previews` keeps a small copy of the imagery too: `shrink` (a power of two) times as coarse as
+    the working grid, or else of the size that a report shows.
+    """
     card = model.card
     runtime = choose_runtime(model, work.device, work.numerics)
     limits = budget(model, runtime, work)
     grid = scene.working_grid(card.pixel_size_m)
     blocks = plan_blocks(grid, _occupied(scene, grid), card, limits.side)
-    job = _block_task(scene, model, grid, runtime, blocks, previews)
+    job = BlockTask(scene, model, grid, runtime)
+    if previews:
+        names = tuple(name for name in card.inputs if name != "height")
+        job = replace(job, previews=names, shrink=_preview_factor(blocks, shrink))
     key = digest(landtrace.__version__, scene.fingerprint, model.fingerprint, runtime, grid, blocks)
 
     def layer(name: str, shrink: int, channels: int) -> BlockLayer:
         windows = [block.answer(shrink) for block in blocks]
-        return BlockLayer(grid.scaled(shrink), work.folder / f"{key}-{name}", windows, channels)
+        return BlockLayer(
+            grid.scaled(shrink), work.folder / f"{key}-{name}-{shrink}", windows, channels
+        )
 
     layers = {name: layer(name, job.shrink, card.inputs[name]) for name in job.previews}
     result = layer(PROBABILITIES, card.output_stride, card.outputs)
@@ -65,21 +76,16 @@ def predict(scene: Scene, model: Model, work: Work, previews: bool = False) -> P
 
 
 def _occupied(scene: Scene, grid: Grid) -> list[Window]:
-    windows = map(grid.window_of, scene.image.footprints()[:1])
-    pixels = len(scene.image.footprints()) * sum(each.width * each.height for each in windows)
+    scale = grid.width * grid.height / (scene.grid.width * scene.grid.height)
+    pixels = scale * sum(each.width * each.height for each in scene.image.footprints())
     return scene.blocks(grid, 256 if pixels < _FINELY_PLANNED_PIXELS else 2048)
 
 
-def _block_task(
-    scene: Scene, model: Model, grid: Grid, runtime: Runtime, blocks: list[Block], previews: bool
-) -> BlockTask:
-    if not previews:
-        return BlockTask(scene, model, grid, runtime)
-    names = tuple(name for name in model.card.inputs if name != "height")
+def _preview_factor(blocks: list[Block], wanted: int | None) -> int:
+    """At most what is wanted: every block must start on a pixel of the preview."""
     pixels = sum(block.answer().width * block.answer().height for block in blocks)
-    # Every block must start on a pixel of the preview.
-    shrink = math.gcd(preview_factor(pixels), *(span.low for block in blocks for span in block))
-    return BlockTask(scene, model, grid, runtime, names, shrink)
+    starts = (span.low for block in blocks for span in block)
+    return math.gcd(wanted or preview_factor(pixels), *starts)
 
 
 def _fill(

@@ -7,28 +7,25 @@ compressed: later stages read each block several times, and take only the rows t
 
 import errno
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from io import FileIO
-from itertools import product
 from pathlib import Path
 
 import cv2
 import numpy as np
-from rasterio.windows import Window, intersect, intersection
+from rasterio.windows import Window
 from zlib_ng import zlib_ng
 
 from landtrace.predict.work import Work
 from landtrace.progress import task
 from landtrace.scene.grid import Grid
-from landtrace.scene.layer import Patch, digest
+from landtrace.scene.layer import Patch, WindowIndex, digest, shared_slices
 from landtrace.scene.resample import resample
 
 _SUFFIX = ".block"
 _CHECKSUM_BYTES = 4
-_INDEX_CELL = 1024
 
 
 def pack(planes: np.ndarray, valid: np.ndarray) -> bytes:
@@ -90,9 +87,7 @@ class BlockLayer:
         planes = np.zeros((len(channels), window.height, window.width), np.uint8)
         valid = np.zeros((window.height, window.width), bool)
         for block in self._blocks_in(window):
-            shared = intersection(block, window)
-            rows, columns = _slices(shared, block)
-            target = _slices(shared, window)
+            target, (rows, columns) = shared_slices(window, block)
             with self._path(block).open("rb", buffering=0) as file:
                 size = file.seek(0, 2) - _CHECKSUM_BYTES
                 if not size:
@@ -115,7 +110,7 @@ class BlockLayer:
         for block in self._blocks_in(window):
             size = self._path(block).stat().st_size - _CHECKSUM_BYTES
             if size == self.count * block.height * block.width:
-                covered[_slices(intersection(block, window), window)] = True
+                covered[shared_slices(window, block)[0]] = True
         return bool(covered.all())
 
     def has(self, window: Window) -> bool:
@@ -138,16 +133,11 @@ class BlockLayer:
         return self.folder / f"{window.row_off}_{window.col_off}{_SUFFIX}"
 
     def _blocks_in(self, window: Window) -> list[Window]:
-        near = {index for cell in _cells(window) for index in self._index.get(cell, ())}
-        return [self.windows[i] for i in sorted(near) if intersect(self.windows[i], window)]
+        return [self.windows[index] for index in self._index.touching(window)]
 
     @cached_property
-    def _index(self) -> dict[tuple[int, int], list[int]]:
-        index = defaultdict(list)
-        for number, window in enumerate(self.windows):
-            for cell in _cells(window):
-                index[cell].append(number)
-        return index
+    def _index(self) -> WindowIndex:
+        return WindowIndex(self.windows)
 
 
 def store(
@@ -187,14 +177,3 @@ def _read_rows(file: FileIO, start: int, width: int, rows: slice) -> np.ndarray:
     if file.readinto(part.data) != part.size:
         raise OSError(errno.EIO, "A work file was changed while the job ran", file.name)
     return part
-
-
-def _slices(part: Window, whole: Window) -> tuple[slice, slice]:
-    top, left = part.row_off - whole.row_off, part.col_off - whole.col_off
-    return slice(top, top + part.height), slice(left, left + part.width)
-
-
-def _cells(window: Window) -> Iterator[tuple[int, int]]:
-    (top, bottom), (left, right) = window.toranges()
-    rows = range(top // _INDEX_CELL, (bottom - 1) // _INDEX_CELL + 1)
-    return product(rows, range(left // _INDEX_CELL, (right - 1) // _INDEX_CELL + 1))
