@@ -4,6 +4,10 @@ import math
 import re
 from collections.abc import Mapping
 from numbers import Integral, Real
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rasterio.crs import CRS
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s?#]*@")
 _QUERY = re.compile(r"(://[^\s?]*|/vsi\w+)\?[^\s]*?(?=[.,:;)'\"]*(?:\s|$))")
@@ -50,6 +54,13 @@ def area(square_metres: float) -> str:
     if square_metres >= 1e5:
         return f"{square_metres / 1e4:.1f} ha"
     return f"{square_metres:,.0f} m²"
+
+
+def crs_name(crs: "CRS") -> str:
+    """A CRS's name, with its code if it states one."""
+    wkt = crs.to_wkt()
+    code = re.search(r'(?:AUTHORITY|ID)\["(\w+)","?(\d+)"?\]\]$', wkt)
+    return wkt.split('"')[1] + (f" ({code[1]}:{code[2]})" if code else "")
 
 
 def _number(value: float) -> str:

@@ -16,10 +16,11 @@ def as_json(result: object) -> str:
 
 
 def as_text(result: object) -> str:
-    """The result's own `summary()` if it has one, or else its fields, one to a line."""
+    """The result's own `summary()` if it has one, or else its fields; then its `notes`."""
     summary = getattr(result, "summary", None)
     text = summary() if summary else "\n".join(_lines(_plain(result)))
-    return printable(without_secrets(text))
+    notes = [f"Note: {note}" for note in getattr(result, "notes", ()) if note not in text]
+    return printable(without_secrets("\n".join([text, *notes])))
 
 
 def _plain(value: Any) -> Any:
@@ -41,10 +42,9 @@ def _plain(value: Any) -> Any:
 
 
 def _lines(fields: dict[str, Any]) -> Iterator[str]:
-    notes = fields.pop("notes", [])
+    fields.pop("notes", None)
     rows = {label(name): value for name, value in fields.items() if value not in (None, [], {})}
     width = max(map(len, rows), default=0)
     for name, value in rows.items():
         for index, item in enumerate(value if isinstance(value, list) else [value]):
             yield f"{'' if index else name:<{width}}  {shown(item)}"
-    yield from (f"Note: {note}" for note in notes)

@@ -19,6 +19,7 @@ from landtrace.scene.layer import blocks_touching
 
 MAX_SIDE = 16_000
 TILE = 1024
+VIEWER_ASPECT = 1.5
 
 
 @dataclass(frozen=True)
@@ -109,13 +110,16 @@ def _neighbourhoods(windows: Sequence[Window], grid: Grid) -> list[list[Window]]
 
 
 def _pack(panels: Sequence[Panel]) -> Atlas:
-    """Rows of panels, about as wide for their height as the viewer."""
+    """The arrangement in rows that appears largest in the viewer."""
     side = math.sqrt(sum(map(_pixels, panels)))
-    gap = math.ceil(side / 80)
-    limit = max(1.5 * side, *(panel.grid.width for panel in panels))
+    tries = (_rows(panels, side * width, math.ceil(side / 80)) for width in (1.1, 1.3, 1.5, 1.8))
+    return min(tries, key=lambda atlas: max(atlas.width / VIEWER_ASPECT, atlas.height))
+
+
+def _rows(panels: Sequence[Panel], limit: float, gap: int) -> Atlas:
     placed, x, y, bottom = [], 0, 0, 0
     for panel in sorted(panels, key=lambda panel: -panel.grid.height):
-        if x + panel.grid.width > limit:
+        if x and x + panel.grid.width > limit:
             x, y = 0, bottom + gap
         placed.append(replace(panel, x=x, y=y))
         x, bottom = x + panel.grid.width + gap, max(bottom, y + panel.grid.height)

@@ -10,30 +10,37 @@ from landtrace.report.atlas import Atlas, lay_out
 from landtrace.report.content import MAX_VIEWS, Report, View
 from landtrace.report.outlines import outlines_by_status
 from landtrace.report.page import model_facts, write_page
+from landtrace.scene.cog import Map
 from landtrace.scene.grid import Grid
+from landtrace.wording import crs_name
 
 # With the thumbnails and outlines, and a third more for base64, the page stays under 10 MB.
 PHOTO_BYTES = 4_000_000
 OVERLAY_BYTES = 1_000_000
 
 
-def write_report(path: str | Path, report: Report) -> None:
-    """Write a job's report. Its size, and the memory it takes, do not grow with the scene."""
+def write_report(path: str | Path, report: Report, map: Map = map) -> None:
+    """Write a job's report. Its size, and the memory it takes, do not grow with the scene.
+
+    `map` may draw its parts on threads.
+    """
     atlas = lay_out(report.views[:MAX_VIEWS])
-    heading, shown = _thumbnails(report, atlas)
+    parts = _photos, _overlay, _thumbnails, _outlines
+    photos, overlay, (heading, shown), outlines = map(lambda draw: draw(report, atlas), parts)
     write_page(
         path,
         "job.html",
         report=report,
         atlas=atlas,
-        photos=_photos(report, atlas),
-        overlay=_overlay(report, atlas),
-        outlines=outlines_by_status(report.objects, atlas) if report.objects else {},
+        photos=photos,
+        overlay=overlay,
+        outlines=outlines,
         colours={row.land_class.name: row.land_class.color for row in report.legend},
         ramp=pictures.ramp()[::23],
         ramp_top=pictures.RAMP_TOP_M,
         thumbnail_heading=heading,
         thumbnails=shown,
+        scene=_scene(report),
         model=model_facts(report.model),
         notes=[*report.notes, *_omissions(report, atlas)],
     )
@@ -66,7 +73,23 @@ def _thumbnails(report: Report, atlas: Atlas) -> tuple[str, list[thumbnails.Thum
         return "Least certain places", list(places)
     surest = report.objects.surest_first
     heading = "Changes, most certain first" if surest else "Least certain objects"
-    return heading, list(thumbnails.of_objects(report.objects, report.views[0], atlas))
+    return heading, thumbnails.of_objects(report.objects, report.views[0], atlas)
+
+
+def _outlines(report: Report, atlas: Atlas) -> dict[str | None, str]:
+    return outlines_by_status(report.objects, atlas) if report.objects else {}
+
+
+def _scene(report: Report) -> dict[str, object]:
+    if len(report.views) > 1:
+        return {"tiles": report.tile_count or len(report.views)}
+    grid = report.views[0].image.grid
+    return {
+        "size_px": f"{grid.width:,} x {grid.height:,}",
+        "pixel_size_m": grid.resolution,
+        "bands": report.views[0].bands,
+        "crs": grid.crs and crs_name(grid.crs),
+    }
 
 
 def _omissions(report: Report, atlas: Atlas) -> Iterator[str]:

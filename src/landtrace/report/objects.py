@@ -65,6 +65,7 @@ class Objects:
         columns = {"id": _column(few, self.id_field)} | {n: _column(few, n) for n in SHOWN_FIELDS}
         for index, row in enumerate(rows):
             fields = {name: column[index] for name, column in columns.items()}
+            fields["id"] = None if fields["id"] is None else str(fields["id"])  # not an amount
             self.picks.append(Pick(rank[row], batch.geometries[row], fields))
         self.picks = sorted(self.picks, key=lambda pick: pick.rank)[:MAX_THUMBNAILS]
 

@@ -15,9 +15,8 @@ def svg_path(geometries: np.ndarray, to_pixels: Callable[[np.ndarray], np.ndarra
     """The `d` of a path through every ring of the polygons."""
     rings = shapely.get_rings(polygon_parts(geometries)[0])
     points, ring = shapely.get_coordinates(rings, return_index=True)
-    moves = np.where(np.diff(ring, prepend=-1), "M", "L").tolist()
-    pixels = np.nan_to_num(to_pixels(points), posinf=0, neginf=0).tolist()
-    return "".join(f"{move}{x:.1f} {y:.1f}" for move, (x, y) in zip(moves, pixels, strict=True))
+    pattern = "".join("M" + "%.1f,%.1f " * count for count in np.bincount(ring).tolist())
+    return pattern % tuple(np.nan_to_num(to_pixels(points), posinf=0, neginf=0).ravel().tolist())
 
 
 def outlines_by_status(objects: Objects, atlas: Atlas) -> dict[str | None, str]:

@@ -3,6 +3,7 @@
 import base64
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import cv2
 import numpy as np
@@ -10,7 +11,9 @@ from rasterio.errors import NotGeoreferencedWarning
 from rasterio.io import MemoryFile
 
 from landtrace.scene.grid import Grid
-from landtrace.scene.layer import Layer
+from landtrace.scene.layer import Layer, Patch
+from landtrace.scene.mosaic import Raster
+from landtrace.scene.resample import resample, steps
 
 BACKDROP = 24
 THUMBNAIL_PX = 208
@@ -27,7 +30,8 @@ def photo(layer: Layer, grid: Grid, bands: Sequence[str] | None) -> np.ndarray:
     if values.dtype != np.uint8:
         values = _hillshade(values[..., 0], valid, grid.resolution or 1.0)
     picture = bgr(values, bands)
-    picture[~valid] = BACKDROP
+    if not valid.all():
+        picture[~valid] = BACKDROP
     return picture
 
 
@@ -55,15 +59,21 @@ def ramp() -> list[str]:
 
 def paint(layer: Layer, grid: Grid, codes: Sequence[int] | None) -> np.ndarray:
     """Each pixel's entry in a `palette` of the codes, or with None in one of the `ramp`."""
-    values, valid = layer.read(grid)
+    values, valid = _glance(layer, grid)
     values = values[..., 0]
     if codes is None:
         entries = 1 + 254 * np.clip(np.nan_to_num(values) / RAMP_TOP_M, 0, 1)
         return entries.astype(np.uint8) * valid
-    entries = np.zeros(grid.shape, np.uint8)
+    if values.dtype == np.uint8:
+        return cv2.LUT(values, _entries(np.arange(256), codes)) * valid
+    return _entries(values, codes) * valid
+
+
+def _entries(values: np.ndarray, codes: Sequence[int]) -> np.ndarray:
+    entries = np.zeros(values.shape, np.uint8)
     for entry, code in enumerate(codes, 1):
         entries[values == code] = entry
-    return entries * valid
+    return entries
 
 
 def jpeg(picture: np.ndarray, budget: int = THUMBNAIL_BYTES) -> str:
@@ -95,6 +105,17 @@ def png(entries: np.ndarray, colours: Sequence[Colour], budget: int = THUMBNAIL_
             return file.read()
 
     return _address("png", _within(budget, entries, encode, cv2.INTER_NEAREST_EXACT))
+
+
+def _glance(result: Layer, grid: Grid) -> Patch:
+    """Read a result from its coarsest overview that will do: we made them, so they are sound."""
+    if not (isinstance(result, Raster) and len(result.sheets) == 1):
+        return result.read(grid)
+    [sheet] = result.sheets
+    factor = min(steps(sheet.grid, grid)) * 1.001
+    reduction = max((r for r in sheet.header.storage.reductions if r <= factor), default=1)
+    read = partial(sheet.read_window, reduction=reduction)
+    return resample(read, sheet.grid.scaled(reduction), grid, True, empty=sheet.empty)
 
 
 def _within(

@@ -43,25 +43,33 @@ class Thumbnail:
     place: tuple[float, float, float] | None = None
 
 
-def of_objects(objects: Objects, view: View, atlas: Atlas) -> Iterator[Thumbnail]:
+def of_objects(objects: Objects, view: View, atlas: Atlas) -> list[Thumbnail]:
     """Each picked object in its outline; at both dates if there are two."""
-    whole = view.image.grid.north_up()
+    geometries = np.array([pick.geometry for pick in objects.picks], object)
+    shapes = reproject(geometries, objects.crs, view.image.grid.crs)
+    bounds = shapely.bounds(shapes)
+    # From the top down, since some formats can only be decoded from their start.
+    made = {
+        index: _of_object(shapes[index : index + 1], objects.picks[index].fields, view, atlas)
+        for index in np.argsort(bounds[:, 1] * view.image.grid.transform.e)
+        if np.isfinite(bounds[index]).all()
+    }
+    return [made[index] for index in sorted(made)]
+
+
+def _of_object(
+    shape: np.ndarray, fields: Mapping[str, object], view: View, atlas: Atlas
+) -> Thumbnail:
+    points = shapely.get_coordinates(shape)
+    grid = _around(points, view.image.grid.north_up(), 1.7)
+    shape = _coarse(shape) if len(points) > MAX_OUTLINE_POINTS else shape
+    outline = svg_path(shape, lambda points: grid.to_pixels(points, grid.crs))
     dates = {"before": view.before, "after": view.image} if view.before else {"": view.image}
-    for pick in objects.picks:
-        shape = reproject(np.array([pick.geometry]), objects.crs, whole.crs)
-        points = shapely.get_coordinates(shape)
-        if not np.isfinite(points).all():
-            continue
-        grid = _around(points, whole, 1.7)
-        if len(points) > MAX_OUTLINE_POINTS:
-            shape = _coarse(shape)
-        outline = svg_path(shape, lambda points, on=grid: on.to_pixels(points, on.crs))
-        frames = [
-            Frame(date, pictures.jpeg(pictures.photo(layer, grid, view.bands)), outline=outline)
-            for date, layer in dates.items()
-        ]
-        facts = {name: value for name, value in pick.fields.items() if value is not None}
-        yield Thumbnail(frames, facts, _place(grid, view, atlas))
+    frames = [
+        Frame(date, pictures.jpeg(pictures.photo(layer, grid, view.bands)), outline=outline)
+        for date, layer in dates.items()
+    ]
+    return Thumbnail(frames, fields, _place(grid, view, atlas))
 
 
 def of_doubtful_places(

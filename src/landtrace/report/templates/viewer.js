@@ -19,6 +19,8 @@ function show(newX, newY, newZoom) {
     stage.style.left = `${viewer.clientWidth / 2 - x * zoom}px`;
     stage.style.top = `${viewer.clientHeight / 2 - y * zoom}px`;
   }
+  // Outlines thin out from afar, or they would hide the colours.
+  byId("outlines").style.strokeWidth = Math.min(1.2, (0.5 * zoom) / (metres || 0.5));
   if (metres) drawScaleBar();
 }
 
