@@ -1,0 +1,121 @@
+"""Labels kept as rasters: of codes, with or without a palette, or of colours."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from landtrace.errors import InputError
+from landtrace.scene.classes import LandClass
+from landtrace.scene.grid import Grid
+from landtrace.scene.label_styles import raster_looks
+from landtrace.scene.layer import Layer, Patch
+from landtrace.scene.location import Location
+from landtrace.scene.pairing import laid_over
+from landtrace.scene.palettes import GID_CLASSES, ISPRS_CLASSES, Look, hex_color
+from landtrace.scene.sheet import Sheet
+from landtrace.scene.source import Declared, Raster, open_raster
+
+
+@dataclass(frozen=True, eq=False)
+class RasterKeys:
+    """A layer of one whole number for each pixel: its code, or its colour as 0xRRGGBB.
+
+    `palette` is that of a benchmark, whose colours are corners of the RGB cube.
+    """
+
+    raster: Raster
+    placed: Layer
+    looks: dict[int, Look]
+    palette: tuple[int, ...] = ()
+
+    @property
+    def name(self) -> str:
+        """What to call the labels in a message."""
+        return self.raster.name
+
+    @property
+    def grid(self) -> Grid:
+        """The labels' own pixels."""
+        return self.placed.grid
+
+    @property
+    def paths(self) -> list[str]:
+        """The files behind the layer."""
+        return self.raster.paths
+
+    @property
+    def fingerprint(self) -> str:
+        """Text that changes when the files do."""
+        return self.placed.fingerprint
+
+    def footprints(self) -> list[Grid]:
+        """Where there may be labels."""
+        return self.placed.footprints()
+
+    def look(self, key: int) -> Look:
+        """What the file says of a key."""
+        if self.raster.count == 3:
+            return Look(color=f"#{key:06x}")
+        entry = (self.raster.colormap or {}).get(key)
+        own = Look(key, self.raster.tags.get(f"CLASS_{key}"), entry and hex_color(*entry[:3]))
+        return self.looks.get(key, Look()).over(own)
+
+    def read(self, grid: Grid) -> Patch:
+        """The keys on any grid."""
+        values, valid = self.placed.read(grid)
+        if values.dtype.kind == "f":
+            if (values != np.rint(values)).any():
+                raise InputError(
+                    f"{self.raster.name} holds fractions, and labels are whole numbers. Give a "
+                    "raster of class codes, resampled by nearest neighbour if at all."
+                )
+            values = values.astype(np.int64)
+        if self.raster.count == 1:
+            return Patch(values, valid)
+        if self.palette:  # Some published labels are a few levels off their palette.
+            values = (values > 127) * np.uint8(255)
+        red, green, blue = (values[..., band].astype(np.int32) for band in range(3))
+        keys = red << 16 | green << 8 | blue
+        if self.palette:
+            valid &= np.isin(keys, self.palette, kind="sort")
+        return Patch(keys[..., None], valid)
+
+    def over(self, grid: Grid) -> "RasterKeys":
+        """These labels on an image's grid, which they must match unless both are placed."""
+        own = self.raster.grid
+        by_pixel = own.transform.is_identity or grid.transform.is_identity
+        if by_pixel and own.shape != grid.shape:
+            raise InputError(
+                f"{self.raster.name} is {own.width} x {own.height} pixels, but its image is of "
+                f"another size, {grid.width} x {grid.height}. Give a label of the same size."
+            )
+        return replace(self, placed=laid_over(self.raster, grid))
+
+
+def open_raster_keys(
+    path: Location, task: str, declared: Declared, known: Sequence[LandClass] = ()
+) -> RasterKeys:
+    """Open a label raster, or a folder of georeferenced ones."""
+    raster = open_raster(path, Declared(declared.pixel_size, crs=declared.crs), nearest=True)
+    if raster.count != 1 and (raster.count, raster.dtype) != (3, np.uint8):
+        raise InputError(
+            f"{raster.name} has {raster.count} bands of {raster.dtype}. Give labels as one band "
+            "of class codes, or as 8-bit RGB colours."
+        )
+    if task != "landcover":
+        raster = Raster(raster.name, [_with_background(sheet) for sheet in raster.sheets])
+    published = [each for each in (ISPRS_CLASSES, GID_CLASSES) if known and {*known} <= {*each}]
+    palette = tuple(int(each.color[1:], 16) for classes in published for each in classes)
+    return RasterKeys(raster, raster, raster_looks(raster.sheets[0].header.name), palette)
+
+
+def _with_background(sheet: Sheet) -> Sheet:
+    """In a mask, 0 is background even where it is declared as nodata or was never written."""
+    header = sheet.header
+    if header.nodata[0] not in (0, None):
+        return sheet
+    is_tiff = header.name.lower().endswith((".tif", ".tiff"))
+    storage = replace(header.storage, filled=None) if is_tiff else header.storage
+    nodata = (None,) * len(header.nodata)
+    return replace(sheet, header=replace(header, nodata=nodata, storage=storage))

@@ -1,0 +1,231 @@
+"""Labels drawn as polygons."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from affine import Affine
+from rasterio.crs import CRS
+
+from landtrace.errors import InputError
+from landtrace.limits import MAX_CLASSES
+from landtrace.scene.features import vector_info
+from landtrace.scene.grid import Grid
+from landtrace.scene.label_styles import parse_color, vector_looks
+from landtrace.scene.layer import Patch, digest
+from landtrace.scene.legend import MAX_CODE, folded
+from landtrace.scene.palettes import Look
+from landtrace.scene.polygons import PolygonReader, Polygons
+from landtrace.wording import without_secrets
+
+# Fields that say more about a class, when all its polygons agree on them.
+_COMPANIONS = {
+    "code": ("code", "class_code", "class_id", "class"),
+    "name": ("name", "class_name", "label", "class"),
+    "color": ("color", "colour", "class_color"),
+}
+_OUTSIDE, _INSIDE, _NO_CLASS = 0, 1, 2
+
+
+@dataclass(frozen=True, eq=False)
+class DrawnKeys:
+    """A layer of the key of the polygon over each pixel. With `filled`, the rest is labelled 0."""
+
+    polygons: Polygons
+    looks: dict[int, Look]
+    sheets: list[Grid]
+    paths: list[str]
+    filled: bool
+    notes: list[str]
+
+    @property
+    def name(self) -> str:
+        """What to call the labels in a message."""
+        return self.paths[0]
+
+    @property
+    def grid(self) -> Grid:
+        """The first sheet that the polygons were read for."""
+        return self.sheets[0]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Text that changes when the polygons do."""
+        return digest(self.polygons.fingerprint, self.looks, self.filled)
+
+    def footprints(self) -> list[Grid]:
+        """The sheets that the polygons were read for."""
+        return self.sheets
+
+    def look(self, key: int) -> Look:
+        """What the layer says of a key."""
+        return self.looks[key]
+
+    def read(self, grid: Grid) -> Patch:
+        """The keys on any grid."""
+        drawn = self.polygons.draw(grid)
+        inside = drawn > 0
+        drawn[inside] = self.polygons.keys[drawn[inside] - 1]
+        return Patch(drawn[..., None], (inside | self.filled) & (drawn != _NO_CLASS))
+
+
+def open_drawn(
+    path: str | Path,
+    task: str,
+    sheets: Sequence[Grid],
+    class_field: str | None,
+    crs: CRS | str | None,
+) -> DrawnKeys:
+    """Read the polygons of a vector file that lie on the sheets."""
+    name = without_secrets(str(path))
+    if sheets and not sheets[0].georeferenced:
+        raise InputError(
+            f"{name} is a vector layer, but the imagery has no georeferencing to place it on. "
+            "Georeference the imagery, or give labels as rasters of the same size."
+        )
+    fields = vector_info(path, [class_field] if class_field else []).fields
+    field = class_field or _usual_field(name, task, fields)
+    reader = PolygonReader(sheets, crs)
+    classes = _Classes(name, field, fields)
+    for batch in reader.batches(path, classes.columns):
+        keys = classes.keys(batch.table) if field else np.full(len(batch), _INSIDE)
+        if task == "landcover":  # A polygon with no class must not hide the one beneath it.
+            batch, keys = batch.take(keys != _NO_CLASS), keys[keys != _NO_CLASS]
+        reader.add(batch.geometries, keys)
+    polygons = reader.polygons()
+    notes = _notes(reader, classes.missing)
+    if field and not class_field:
+        notes.append(f"Classes are read from the field {field!r}.")
+    looks = {_OUTSIDE: Look(name="background"), _INSIDE: Look(name=task)}
+    looks |= classes.looks(vector_looks(str(path), field) if field else {})
+    sheets = list(sheets) or [_grid_around(polygons)]
+    return DrawnKeys(polygons, looks, sheets, [name], task != "landcover", notes)
+
+
+def read_area(path: str | Path, sheets: Sequence[Grid], crs: CRS | str | None) -> Polygons:
+    """The polygons that mark where labels are complete."""
+    reader = PolygonReader(sheets, crs)
+    for batch in reader.batches(path):
+        reader.add(batch.geometries, np.ones(len(batch)))
+    area = reader.polygons()
+    if not len(area) or (sheets and not sheets[0].georeferenced):
+        raise InputError(
+            f"{without_secrets(str(path))} has no polygon on the imagery. Give --labelled-area "
+            "polygons around the ground that is fully mapped, and check both files' CRS."
+        )
+    return area
+
+
+class _Classes:
+    """The distinct values of the class field, and what the other fields say of each."""
+
+    def __init__(self, source: str, field: str | None, fields: Sequence[str]) -> None:
+        self.source, self.field = source, field
+        others = {name.lower(): name for name in fields if name != field}
+        self.companions = [
+            (part, others[name])
+            for part, names in _COMPANIONS.items()
+            for name in names
+            if name in others
+        ]
+        self.columns = list({field, *(name for _, name in self.companions)}) if field else []
+        self.missing = 0
+        self._keys: dict[str, int] = {}
+        self._texts: dict[int, str] = {}
+        self._said: dict[tuple[str, int], set[str | None]] = {}
+
+    def keys(self, table: pa.Table) -> np.ndarray:
+        """The key of each row's class."""
+        keys = [self._key(_text(value)) for value in table[self.field].to_pylist()]
+        self.missing += keys.count(_NO_CLASS)
+        for name in {name for _, name in self.companions}:
+            for key, text in set(zip(keys, map(_text, table[name].to_pylist()), strict=True)):
+                if len(said := self._said.setdefault((name, key), set())) < 2:
+                    said.add(text)
+        return np.array(keys, np.int32)
+
+    def looks(self, styled: dict[str, Look]) -> dict[int, Look]:
+        """The look of each key: from the field itself, the style, and the companion fields."""
+        styled = {folded(_text(text) or ""): look for text, look in styled.items()}
+        codes = _as_codes(self._texts)
+        names = {} if codes else self._texts
+        codes = codes or next(filter(None, map(_as_codes, self._agreed("code"))), {})
+        named = (each for each in self._agreed("name") if not _as_codes(each))
+        other_names, colors = next(named, {}), next(iter(self._agreed("color")), {})
+        looks = {}
+        for key, text in self._texts.items():
+            style = styled.get(folded(text), Look())
+            label = style.name if style.name != text else None
+            name = names.get(key) or label or other_names.get(key)
+            looks[key] = Look(codes.get(key), name, style.color or parse_color(colors.get(key)))
+        return looks
+
+    def _key(self, text: str | None) -> int:
+        if text is None:
+            return _NO_CLASS
+        key = self._keys.setdefault(folded(text), _NO_CLASS + 1 + len(self._keys))
+        self._texts.setdefault(key, text)
+        if len(self._keys) > 4 * MAX_CLASSES:
+            raise InputError(
+                f"{self.source}: the field {self.field!r} has far more values than the limit of "
+                f"{MAX_CLASSES} classes. Name the field that holds the class with --class-field."
+            )
+        return key
+
+    def _agreed(self, part: str) -> list[dict[int, str]]:
+        """The companion fields for this part that have one value for each class."""
+        agreed = []
+        for name in (name for each, name in self.companions if each == part):
+            said = {key: self._said[name, key] - {None} for key in self._texts}
+            single = {key: str(*texts) for key, texts in said.items() if len(texts) == 1}
+            distinct = part == "color" or len(set(single.values())) == len(single)
+            if len(single) == len(said) and distinct:
+                agreed.append(single)
+        return agreed
+
+
+def _text(value: object) -> str | None:
+    """A field's value as text, with 3.0 as 3; None for a blank."""
+    if isinstance(value, float):
+        value = None if np.isnan(value) else int(value) if value.is_integer() else value
+    return None if value is None else str(value).strip() or None
+
+
+def _as_codes(texts: dict[int, str]) -> dict[int, int]:
+    """The texts as codes, if all are distinct numbers that a class raster can hold."""
+    codes = {key: int(text) for key, text in texts.items() if text.isdecimal() and len(text) < 9}
+    fits = len(set(codes.values())) == len(texts) and max(codes.values(), default=0) <= MAX_CODE
+    return codes if fits else {}
+
+
+def _usual_field(source: str, task: str, fields: Sequence[str]) -> str | None:
+    """The field in which landtrace's own layers hold the class."""
+    usual = {"landcover": "class", "change": "status"}.get(task)
+    if task == "landcover" and usual not in fields:
+        raise InputError(
+            f"{source}: it is not clear which field holds the class. "
+            f"Name it with --class-field; the fields are: {', '.join(fields) or 'none'}."
+        )
+    return usual if usual in fields else None
+
+
+def _notes(reader: PolygonReader, missing: int) -> list[str]:
+    counted = {
+        "outside the imagery": reader.outside,
+        "with no area (points, lines)": reader.without_area,
+        "with no class": missing,
+        "invalid and repaired": reader.repaired,
+    }
+    parts = [f"{count:,} {what}" for what, count in counted.items() if count]
+    notes = ["; ".join([f"Labels: {reader.rows:,} features", *parts]) + "."]
+    return notes + ["The labels have no CRS: that of the imagery is assumed."] * reader.lacked_crs
+
+
+def _grid_around(polygons: Polygons, side: int = 2048) -> Grid:
+    left, bottom, right, top = polygons.extent if len(polygons) else (0, 0, 1, 1)
+    step = max(right - left, top - bottom) / side
+    width, height = (max(1, round(span / step)) for span in (right - left, top - bottom))
+    return Grid(Affine(step, 0, left, 0, -step, top), width, height, polygons.crs)

@@ -1,0 +1,216 @@
+"""Labels of any kind as a layer of class indices, with the user's codes, names and colours."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from landtrace.scene.classes import LandClass
+from landtrace.scene.features import is_vector
+from landtrace.scene.grid import Grid
+from landtrace.scene.label_rasters import RasterKeys, open_raster_keys
+from landtrace.scene.label_vectors import DrawnKeys, open_drawn, read_area
+from landtrace.scene.layer import Patch, digest, occupied
+from landtrace.scene.legend import (
+    UNLABELLED,
+    Legend,
+    Rules,
+    Value,
+    folded,
+    make_legend,
+    parse_ignore,
+    picture_error,
+)
+from landtrace.scene.location import Location
+from landtrace.scene.palettes import Look
+from landtrace.scene.polygons import Polygons
+from landtrace.scene.source import Declared, display_name
+
+_SCAN_BLOCK = 2048
+_MOST_KEYS = 100_000
+
+
+class Tally(NamedTuple):
+    """Distinct keys, and the number of pixels of each."""
+
+    keys: np.ndarray
+    pixels: np.ndarray
+
+    @classmethod
+    def of(cls, keys: np.ndarray) -> "Tally":
+        """Count a flat array. Labels come in long runs, so only the runs are sorted."""
+        starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]][: len(keys)])
+        return cls.merged([cls(keys[starts], np.diff(starts, append=len(keys)))])
+
+    @classmethod
+    def merged(cls, tallies: Sequence["Tally"]) -> "Tally":
+        """The sum of any number of tallies."""
+        keys, pixels = map(np.concatenate, zip(*tallies, (np.empty(0, int),) * 2, strict=True))
+        distinct, places = np.unique(keys.astype(np.int64), return_inverse=True)
+        return cls(distinct, np.bincount(places, pixels).astype(np.int64))
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A layer of uint8 indices into `classes`; where it is not valid, it holds 255.
+
+    Only ground inside `area` is labelled, if there is one.
+    """
+
+    keys: RasterKeys | DrawnKeys
+    area: Polygons | None = None
+    legend: Legend = field(default_factory=lambda: Legend([], {}))
+
+    @property
+    def name(self) -> str:
+        """What to call the labels in a message."""
+        return self.keys.name
+
+    @property
+    def classes(self) -> list[LandClass]:
+        """In the order of their codes. For buildings and change: background, then the class."""
+        return self.legend.classes
+
+    @property
+    def notes(self) -> list[str]:
+        """What was found or assumed, in sentences."""
+        return (self.keys.notes if isinstance(self.keys, DrawnKeys) else []) + self.legend.notes
+
+    @property
+    def grid(self) -> Grid:
+        """A raster's own pixels; for polygons, the grid that they were opened over."""
+        return self.keys.grid
+
+    @property
+    def paths(self) -> list[str]:
+        """The files behind the layer."""
+        return self.keys.paths
+
+    @property
+    def fingerprint(self) -> str:
+        """Text that changes when the labels or their meaning do."""
+        return digest(self.keys.fingerprint, self.area and self.area.fingerprint, self.legend)
+
+    def footprints(self) -> list[Grid]:
+        """Where there may be labels."""
+        return self.keys.footprints()
+
+    def read(self, grid: Grid) -> Patch:
+        """Class indices on any grid."""
+        keys, valid = self.read_keys(grid)
+        indices = self.legend.apply(keys)
+        indices[~valid] = UNLABELLED
+        return Patch(indices, indices[..., 0] != UNLABELLED)
+
+    def read_keys(self, grid: Grid) -> Patch:
+        """The values as the files have them, before they are sorted into classes."""
+        keys, valid = self.keys.read(grid)
+        return Patch(keys, valid if self.area is None else valid & (self.area.draw(grid) > 0))
+
+    def instances(self, grid: Grid) -> np.ndarray | None:
+        """A number for each building or changed object, 0 elsewhere; None unless they are drawn."""
+        if not (isinstance(self.keys, DrawnKeys) and self.keys.filled):
+            return None
+        drawn = self.keys.polygons.draw(grid)
+        inside = drawn > 0
+        drawn[inside] *= self.legend.apply(self.keys.polygons.keys[drawn[inside] - 1]) == 1
+        return drawn
+
+    def counts(self, tally: Tally) -> np.ndarray:
+        """Pixels of each class, from a tally of keys."""
+        pixels = np.bincount(self.legend.apply(tally.keys), tally.pixels, len(self.classes))
+        return pixels[: len(self.classes)].astype(np.int64)
+
+
+def open_labels(
+    path: Location,
+    task: str,
+    *,
+    over: Grid | None = None,
+    class_field: str | None = None,
+    labelled_area: Location | None = None,
+    ignore: object = None,
+    known: Sequence[LandClass] = (),
+    declared: Declared | None = None,
+) -> Labels:
+    """Open a vector layer, a raster or a folder of sheets as labels, and find their classes.
+
+    With `over`, only polygons on that grid are read, and a raster with no georeferencing is laid
+    over it. RGB colours and text names take the codes of the `known` classes that they match.
+    Outside its polygons, a layer of buildings or change is background; land cover is unlabelled.
+    """
+    declared, sheets = declared or Declared(), [over] if over else []
+    keys: RasterKeys | DrawnKeys
+    if is_vector(path):
+        keys = open_drawn(path, task, sheets, class_field, declared.crs)
+        tally = Tally.of(keys.polygons.keys)
+    else:
+        keys = open_raster_keys(path, task, declared, known)
+        keys = keys.over(over) if over else keys
+        tally = _scan(keys)
+    area = read_area(labelled_area, [over or keys.grid], declared.crs) if labelled_area else None
+    rules = Rules(task, display_name(path), parse_ignore(ignore), tuple(known))
+    return with_legend([Labels(keys, area)], [tally], rules)[0]
+
+
+def with_legend(layers: Sequence[Labels], tallies: Sequence[Tally], rules: Rules) -> list[Labels]:
+    """The layers with the same classes in all, found from a tally of the keys of each."""
+    found = [_looks(layer, tally) for layer, tally in zip(layers, tallies, strict=True)]
+    if _palettes_differ(found):  # An optimised PNG numbers its colours as it likes.
+        found = [{key: _by_color(look) for key, look in looks.items()} for looks in found]
+    identities = [{key: _identity(look) for key, look in looks.items()} for looks in found]
+    pixels: Counter[object] = Counter()
+    merged: dict[object, Look] = {}
+    for looks, names, tally in zip(found, identities, tallies, strict=True):
+        pixels.update(dict(zip(map(names.get, tally.keys.tolist()), tally.pixels, strict=True)))
+        merged |= {name: merged.get(name, Look()).over(looks[key]) for key, name in names.items()}
+        if len(merged) > _MOST_KEYS:
+            raise picture_error(rules.source)
+    values = {name: Value(n, pixels[name], look) for n, (name, look) in enumerate(merged.items())}
+    rasters = [layer.keys.raster for layer in layers if isinstance(layer.keys, RasterKeys)]
+    has_nodata = any(raster.nodata is not None for raster in rasters)
+    legend = make_legend(
+        [*values.values()], replace(rules, drawn=not rasters, has_nodata=has_nodata)
+    )
+
+    def own(names: dict[int, object]) -> Legend:
+        indices = {key: legend.index.get(values[name].key) for key, name in names.items()}
+        return replace(legend, index={k: i for k, i in indices.items() if i is not None})
+
+    return [replace(each, legend=own(n)) for each, n in zip(layers, identities, strict=True)]
+
+
+def _scan(keys: RasterKeys) -> Tally:
+    total = Tally.merged([])
+    for window in occupied(keys, keys.grid, _SCAN_BLOCK):
+        values, valid = keys.read(keys.grid.window(window))
+        total = Tally.merged([total, Tally.of(values[..., 0][valid])])
+        if len(total.keys) > _MOST_KEYS:
+            raise picture_error(keys.name)
+    return total
+
+
+def _looks(layer: Labels, tally: Tally) -> dict[int, Look]:
+    keys = tally.keys.tolist()
+    if isinstance(layer.keys, DrawnKeys) and layer.keys.filled:
+        keys.append(0)
+    return {key: layer.keys.look(key) for key in keys}
+
+
+def _identity(look: Look) -> object:
+    """What makes values in different files the same class."""
+    return look.code if look.code is not None else folded(look.name or "") or (look.color,)
+
+
+def _palettes_differ(found: list[dict[int, Look]]) -> bool:
+    """Whether one code has two colours while the files agree on a few colours overall."""
+    looks = {look for each in found for look in each.values() if look.code is not None}
+    pairs = {(look.code, look.color) for look in looks if look.color and not look.name}
+    codes, colors = {code for code, _ in pairs}, {color for _, color in pairs}
+    return len(pairs) > max(len(codes), len(colors))
+
+
+def _by_color(look: Look) -> Look:
+    return Look(color=look.color) if look.color and not look.name else look
