@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from landtrace.vector.attributes import confidences, roof_heights
 from landtrace.vector.cracks import Cracks, trace_cracks
 from landtrace.vector.outlines import Outlines
 from landtrace.vector.parting import Parted, part_block
-from landtrace.vector.squaring import MAX_OVERSHOOT, plain_polygons, squared_polygons
+from landtrace.vector.squaring import MAX_OVERSHOOT, MIN_UNIT, to_footprints
 from landtrace.vector.tidy import separate, single_valid
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
@@ -26,8 +26,6 @@ Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 MIN_AREA = 4.0
 # Cells along the side of a block.
 BLOCK = 1024
-# Metres. Squaring works in cells, but with finer ones it would follow every gutter.
-MIN_UNIT = 0.35
 
 _ROW = np.dtype(
     [("polygon", object), ("cell_area", float), ("confidence", float), ("height", float)]
@@ -128,24 +126,14 @@ class _Tracer:
         shells = kept & (area > 0)
         label = cracks.label[shells]
 
+        origin = complex(parted.window.col_off, parted.window.row_off)
         rows = np.empty(len(label), _ROW)
-        rows["polygon"] = self._polygons(outlines, frame, parted.window)
+        rows["polygon"] = to_footprints(outlines, frame, origin, self.square)
         rows["cell_area"], rows["confidence"] = cell_area, confidences(parted, cracks)[label]
         if self.heights is not None:
             rows["height"] = roof_heights(parted, self.heights.read(grid))[label]
         own = _in_block(cracks.cell[cracks.rings.starts[shells]], parted.window, block)
         return self._sorted_out(rows[own], rows["polygon"][~own])
-
-    def _polygons(self, outlines: Outlines, frame: np.ndarray, window: Window) -> np.ndarray:
-        """Shape the outlines where angles and lengths are true, and bring them back to cells."""
-        to_ground = np.linalg.cholesky(frame.T @ frame).T  # As `frame`, but never mirrored
-        to_ground /= max(np.sqrt(np.linalg.det(to_ground)), MIN_UNIT)
-        across, down = to_ground[0] + 1j * to_ground[1]
-        points = outlines.points.real * across + outlines.points.imag * down
-        shape = squared_polygons if self.square else plain_polygons
-        polygons = shape(replace(outlines, points=points))
-        to_cells, origin = np.linalg.inv(to_ground).T, (window.col_off, window.row_off)
-        return single_valid(shapely.transform(polygons, lambda xy: xy @ to_cells + origin))
 
     def _sorted_out(self, rows: np.ndarray, foreign: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         grid, polygons = self.probabilities.grid, rows["polygon"]

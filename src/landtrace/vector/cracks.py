@@ -58,13 +58,17 @@ def trace_cracks(labels: np.ndarray) -> Cracks:
     after = np.where(flat[ahead] == label, ahead * 4 + side, cell * 4 + ((side + 1) & 3))
     ahead += outward
     after = np.where(flat[ahead] == label, ahead * 4 + ((side - 1) & 3), after)
-    place, rings, first = _order(np.searchsorted(keys, after.astype(np.int32)), label)
+    # The cracks of a cell lie together, so a table of each cell's first finds any of them.
+    opens = np.flatnonzero(np.diff(cell, prepend=-1))
+    first_of_cell = np.empty(len(flat), np.int32)
+    first_of_cell[cell[opens]] = opens
+    place, rings, first = _order(_find(keys, first_of_cell, after), label)
 
     beyond = flat[cell + outward]
     shared = np.flatnonzero(beyond)
     opposite = (cell[shared] + outward[shared]) * 4 + (side[shared] ^ 2)
     twin = np.full(len(keys), -1)
-    twin[place[shared]] = place[np.searchsorted(keys, opposite.astype(np.int32))]
+    twin[place[shared]] = place[_find(keys, first_of_cell, opposite)]
     order = np.empty_like(place)
     order[place] = np.arange(len(place))
     return Cracks(cell[order], side[order], beyond[order], twin, rings, label[first], width)
@@ -72,6 +76,14 @@ def trace_cracks(labels: np.ndarray) -> Cracks:
 
 def _steps(width: int) -> np.ndarray:
     return np.array([-width, 1, width, -1])
+
+
+def _find(keys: np.ndarray, first_of_cell: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Where the wanted keys are. Several times as fast as a binary search."""
+    index = first_of_cell[wanted >> 2].astype(np.intp)
+    for _ in range(3):
+        index += keys[index] != wanted
+    return index
 
 
 def _order(following: np.ndarray, label: np.ndarray) -> tuple[np.ndarray, Rings, np.ndarray]:

@@ -2,17 +2,24 @@
 
 import json
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import shapely
 
 from landtrace.vector.spool import Spool, unused
 
 # FlatGeobuf builds its index in memory, at about 150 bytes a row.
 MAX_INDEXED_ROWS = 2_000_000
+
+_COMMON_TYPES = (
+    *(pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal),
+    *(pa.types.is_string, pa.types.is_large_string, pa.types.is_date, pa.types.is_timestamp),
+)
 
 
 @dataclass
@@ -24,13 +31,18 @@ class Written:
 
 
 class Columns:
-    """A spool's fields as a format can hold them: under other `names`, and some as text."""
+    """A spool's fields as a format can hold them: under other `names`, and some as text.
+
+    `also` tests for the types that the format has beyond numbers, text and dates.
+    """
 
     def __init__(
-        self, spool: Spool, names: Sequence[str], needs_text: Callable[[pa.DataType], bool]
+        self, spool: Spool, names: Sequence[str], *also: Callable[[pa.DataType], bool]
     ) -> None:
+        # GDAL would take a column of this name for the row number, and drop it.
+        names = [unused(name, names) if name == "OGC_FID" else name for name in names]
         self.renamed = {a: b for a, b in zip(spool.fields.names, names, strict=True) if a != b}
-        self.as_text = [item.name for item in spool.fields if needs_text(item.type)]
+        self.as_text = [item.name for item in spool.fields if not _fits(item.type, also)]
         fields = [
             pa.field(name, pa.string()) if item.name in self.as_text else item.with_name(name)
             for item, name in zip(spool.fields, names, strict=True)
@@ -62,7 +74,7 @@ def write_geopackage(path: Path, spool: Spool) -> Written:
     names: list[str] = []
     for name in spool.fields.names:  # SQLite ignores case
         names.append(unused(name, names))
-    columns = Columns(spool, names, lambda kind: pa.types.is_nested(kind) or pa.types.is_time(kind))
+    columns = Columns(spool, names, pa.types.is_binary)
     options = {
         "layer": _layer_name(path),
         "dataset_options": {"VERSION": "1.3"},
@@ -73,19 +85,29 @@ def write_geopackage(path: Path, spool: Spool) -> Written:
 
 def write_geojson(path: Path, spool: Spool) -> Written:
     """Write GeoJSON with every digit, since rounding can make outlines cross."""
-    columns = Columns(spool, spool.fields.names, _is_binary)
+    columns = Columns(spool, spool.fields.names, pa.types.is_time, pa.types.is_list)
     options = {"SIGNIFICANT_FIGURES": "17", "AUTODETECT_JSON_STRINGS": "NO"}
     return _write_whole(path, spool, columns, driver="GeoJSON", layer_options=options)
 
 
 def write_flatgeobuf(path: Path, spool: Spool) -> Written:
     """Write FlatGeobuf. Its index has no place for a row without geometry."""
-    columns = Columns(
-        spool, spool.fields.names, lambda kind: pa.types.is_nested(kind) or pa.types.is_time(kind)
-    )
+    columns = Columns(spool, spool.fields.names, pa.types.is_binary)
     indexed = not spool.without_geometry and spool.rows <= MAX_INDEXED_ROWS
+    batches, notes = map(columns.convert, spool.batches()), []
+    kind = _layer_type(spool)
+    if kind == "Unknown" and any(name.endswith(" Z") for name in spool.geometry_types):
+        if all("Polygon" in name for name in spool.geometry_types):
+            batches, kind = map(_as_raised_multipolygons, batches), "MultiPolygon Z"
+            notes.append(f"{path.name} keeps heights in one type only, so all rows are {kind}.")
+        else:
+            notes.append(f"{path.name} cannot keep heights among geometries of several types.")
+    if dates := [repr(item.name) for item in spool.fields if pa.types.is_date(item.type)]:
+        notes.append(f"{path.name} has no type for days, so these are times: {', '.join(dates)}.")
+    rows = pa.RecordBatchReader.from_batches(columns.schema, batches)
     options = {"SPATIAL_INDEX": "YES" if indexed else "NO"}
-    return _write_whole(path, spool, columns, driver="FlatGeobuf", layer_options=options)
+    notes += write_layer(path, spool, rows, kind, driver="FlatGeobuf", layer_options=options)
+    return columns.report(path, notes)
 
 
 def write_layer(
@@ -112,15 +134,15 @@ def write_layer(
     return [f"{path.name}: {message}" for message in dict.fromkeys(said)][:10]
 
 
-def layer_type(geometry_types: Iterable[str]) -> str:
+def _layer_type(spool: Spool) -> str:
     """The one type that a layer declares, such that no geometry is converted."""
-    kinds = sorted(geometry_types) or ["Polygon"]
+    kinds = sorted(spool.geometry_types) or ["Polygon"]
     return kinds[0] if len(kinds) == 1 else "Unknown"
 
 
 def _write_whole(path: Path, spool: Spool, columns: Columns, **options: Any) -> Written:
     rows = pa.RecordBatchReader.from_batches(columns.schema, map(columns.convert, spool.batches()))
-    notes = write_layer(path, spool, rows, layer_type(spool.geometry_types), **options)
+    notes = write_layer(path, spool, rows, _layer_type(spool), **options)
     return columns.report(path, notes)
 
 
@@ -131,8 +153,20 @@ def _layer_name(path: Path) -> str:
     return f"layer_{name}" if reserved or not name[0].isalnum() else name
 
 
-def _is_binary(kind: pa.DataType) -> bool:
-    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+def _fits(kind: pa.DataType, also: Sequence[Callable[[pa.DataType], bool]]) -> bool:
+    if pa.types.is_dictionary(kind):
+        return _fits(kind.value_type, ())
+    if pa.types.is_list(kind) and not _fits(kind.value_type, ()):
+        return False
+    return kind != pa.uint64() and any(is_kind(kind) for is_kind in (*_COMMON_TYPES, *also))
+
+
+def _as_raised_multipolygons(batch: pa.RecordBatch) -> pa.RecordBatch:
+    geometries = shapely.from_wkb(batch.columns[-1].to_numpy(zero_copy_only=False))
+    parts, rows = shapely.get_parts(shapely.force_3d(geometries), return_index=True)
+    raised = shapely.multipolygons(parts, indices=rows, out=np.full(len(batch), None, object))
+    wkb = pa.array(shapely.to_wkb(raised, flavor="iso"), pa.binary())
+    return pa.record_batch([*batch.columns[:-1], wkb], schema=batch.schema)
 
 
 def _as_text(column: pa.Array) -> pa.Array:

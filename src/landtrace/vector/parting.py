@@ -1,5 +1,6 @@
 """Part a building mask into buildings: take the walls away, and grow what is left back."""
 
+import itertools
 from dataclasses import dataclass
 
 import cv2
@@ -53,10 +54,11 @@ def part_block(layer: Layer, block: Window, level: float, size: int) -> Parted |
         if not cut_off.any():
             break
         margins = np.where(cut_off, np.minimum(margins * 3, MAX_EXTENT + MARGIN), margins)
-    if oversized:
-        seeds[np.isin(labels, oversized) & _borders(window, size)] = 0
-        count, labels = cv2.connectedComponents(seeds, connectivity=4)
     _grow(labels, mask & (seeds == 0), count)
+    if len(oversized):
+        _cut_at_borders(labels, oversized, window, size)
+    if labels.size > MAX_EXTENT**2:
+        _keep_near(labels, margins)
     return Parted(window, building, edge, valid, labels)
 
 
@@ -73,26 +75,47 @@ def _seeds(mask: np.ndarray, edge: np.ndarray) -> np.ndarray:
     return inside | (mask.view(np.uint8) > cv2.dilate(inside, _NEARBY))
 
 
-def _cut_off(labels: np.ndarray, margins: np.ndarray) -> tuple[np.ndarray, list[int]]:
+def _inside(array: np.ndarray, margins: np.ndarray) -> np.ndarray:
+    left, top, right, bottom = margins
+    return array[top : array.shape[0] - bottom, left : array.shape[1] - right]
+
+
+def _cut_off(labels: np.ndarray, margins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sides on which the window cuts a seed of the block, and the seeds too large to follow."""
-    left, top, right, bottom = np.maximum(margins - 2 * REACH, 0)
-    near = labels[top : labels.shape[0] - bottom, left : labels.shape[1] - right]
-    crossing = np.unique(np.concatenate([near[0], near[-1], near[:, 0], near[:, -1]]))[1:]
-    rim = 3 * REACH
-    lines = labels[:, rim], labels[rim], labels[:, -rim - 1], labels[-rim - 1]
-    reaching = [np.intersect1d(crossing, line) for line in lines]
-    oversized = []
+    near = _inside(labels, margins - 2 * REACH)
+    crossing = np.setdiff1d(np.concatenate([near[0], near[-1], near[:, 0], near[:, -1]]), 0)
+    oversized = crossing[:0]
     if max(labels.shape) > MAX_EXTENT:
-        for label in crossing.tolist():
-            if max(cv2.boundingRect((labels == label).view(np.uint8))[2:]) > MAX_EXTENT:
-                oversized.append(label)
-    return np.array([len(np.setdiff1d(found, oversized)) > 0 for found in reaching]), oversized
+        # The same cells get the same numbers, and this time their extents.
+        stats = cv2.connectedComponentsWithStats((labels > 0).view(np.uint8), connectivity=4)[2]
+        oversized = crossing[stats[crossing, 2:4].max(axis=1, initial=0) > MAX_EXTENT]
+    followed, rim = np.setdiff1d(crossing, oversized), 3 * REACH
+    lines = labels[:, rim], labels[rim], labels[:, -rim - 1], labels[-rim - 1]
+    return np.array([np.isin(followed, line).any() for line in lines]), oversized
 
 
-def _borders(window: Window, size: int) -> np.ndarray:
-    """The cells on either side of the blocks' borders."""
-    rows, columns = ((np.arange(*ends) + 1) % size < 2 for ends in window.toranges())
-    return rows[:, None] | columns
+def _cut_at_borders(labels: np.ndarray, chosen: np.ndarray, window: Window, size: int) -> None:
+    """Give the chosen labels' pieces in each block labels of their own."""
+    rows, columns = (
+        [slice(max(at, 0), at + size) for at in range(-(start % size), stop - start, size)]
+        for start, stop in window.toranges()
+    )
+    highest = int(labels.max())
+    for part in (labels[place] for place in itertools.product(rows, columns)):
+        mask = np.isin(part, chosen)
+        count, pieces = cv2.connectedComponents(mask.view(np.uint8), connectivity=4)
+        np.copyto(part, pieces + highest, where=mask)
+        highest += count - 1
+
+
+def _keep_near(labels: np.ndarray, margins: np.ndarray) -> None:
+    """Erase all but the block's buildings and their neighbours, to keep a wide window cheap."""
+    wanted = np.zeros(labels.max() + 1, np.uint8)
+    wanted[_inside(labels, margins)] = 1
+    wanted[0] = 0
+    near = cv2.dilate(wanted[labels], np.ones((MARGIN, MARGIN), np.uint8))
+    wanted[labels[near.view(bool)]] = 1
+    labels *= wanted[labels]
 
 
 def _grow(labels: np.ndarray, unclaimed: np.ndarray, count: int) -> None:

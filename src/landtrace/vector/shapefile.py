@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from landtrace.errors import InputError
+from landtrace.vector.formats import later_parts, shapefile_part
 from landtrace.vector.ogr import Columns, Written, write_layer
 from landtrace.vector.spool import Spool
 
@@ -22,9 +23,9 @@ _SHAPE_HEADER_BYTES = 96
 
 
 def write_shapefile(path: Path, spool: Spool) -> Written:
-    """Write a Shapefile. Rows that would take it past 2 GB go on in `NAME.part2.shp`, and so on."""
+    """Write a Shapefile. Rows that would take it past 2 GB go on in `NAME.continued2.shp`."""
     geometry_type = _shape_type(path, spool)
-    columns = Columns(spool, _short_names(spool.fields.names), _needs_text)
+    columns = Columns(spool, _short_names(spool.fields.names))
     longest = _longest_texts(map(columns.convert, spool.batches()))
     notes = []
     if cut := [name for name, size in longest.items() if size > MAX_TEXT_BYTES]:
@@ -41,7 +42,7 @@ def write_shapefile(path: Path, spool: Spool) -> Written:
         batches = (pa.record_batch(batch.columns, schema=schema) for _, batch in group if batch)
         rows = pa.RecordBatchReader.from_batches(schema, batches)
         options = {"driver": "ESRI Shapefile", "encoding": "UTF-8"}
-        said = write_layer(_part(path, number), spool, rows, geometry_type, **options)
+        said = write_layer(shapefile_part(path, number), spool, rows, geometry_type, **options)
         notes += [note for note in said if not (cut and "truncated" in note)]
     if path.suffix.isupper():  # GDAL writes lower case whatever it is asked
         for file in list(path.parent.iterdir()):
@@ -50,17 +51,6 @@ def write_shapefile(path: Path, spool: Spool) -> Written:
         names = ", ".join(part.name for part in parts)
         notes.append(f"A Shapefile holds at most 2 GB, so {path.name} goes on in {names}.")
     return columns.report(path, notes)
-
-
-def later_parts(path: Path) -> list[Path]:
-    """The files in which a Shapefile that was too large goes on."""
-    if path.suffix.lower() != ".shp":
-        return []
-    return list(itertools.takewhile(Path.exists, (_part(path, n) for n in itertools.count(2))))
-
-
-def _part(path: Path, number: int) -> Path:
-    return path if number == 1 else path.with_suffix(f".part{number}{path.suffix}")
 
 
 def _shape_type(path: Path, spool: Spool) -> str:
@@ -85,11 +75,6 @@ def _short_names(names: list[str]) -> list[str]:
                 break
         taken.add(short[index].casefold())
     return [short[index] for index in range(len(names))]
-
-
-def _needs_text(kind: pa.DataType) -> bool:
-    kinds = pa.types.is_nested, pa.types.is_time, pa.types.is_binary, pa.types.is_large_binary
-    return any(is_kind(kind) for is_kind in kinds)
 
 
 def _longest_texts(batches: Iterable[pa.RecordBatch]) -> dict[str, int]:

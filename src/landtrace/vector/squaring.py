@@ -1,7 +1,8 @@
 """Turn dense outlines into polygons: squared, or else only simplified."""
 
+from dataclasses import replace
+
 import numpy as np
-import shapely
 
 from landtrace.vector.outlines import Outlines, simplify
 from landtrace.vector.party_walls import share_lines, weld
@@ -9,6 +10,8 @@ from landtrace.vector.ragged import Rings, to_polygons
 from landtrace.vector.tidy import single_valid
 from landtrace.vector.walls import Walls, fit_walls, squareness
 
+# Metres. Squaring works in cells, but with finer ones it would follow every gutter.
+MIN_UNIT = 0.35
 # Cells that an outline which is not squared may be off by.
 TOLERANCE = 0.35
 # Below this squareness an outline has no main directions: it is round, or all oblique.
@@ -21,14 +24,28 @@ MAX_OVERSHOOT = 6.0
 MAX_AREA_CHANGE = 0.3
 
 
-def plain_polygons(outlines: Outlines) -> np.ndarray:
-    """A valid polygon, or None, for each building, following its outline closely."""
-    points, rings = simplify(outlines, TOLERANCE)
+def to_footprints(
+    outlines: Outlines, frame: np.ndarray, origin: complex, square: bool
+) -> np.ndarray:
+    """A valid polygon, or None, for each building, in the outlines' cells plus `origin`.
+
+    `frame` turns a step in cells into ground metres, where angles and lengths are true.
+    """
+    to_ground = np.linalg.cholesky(frame.T @ frame).T  # As `frame`, but never mirrored
+    to_ground /= max(np.sqrt(np.linalg.det(to_ground)), MIN_UNIT)
+    outlines = replace(outlines, points=_mapped(outlines.points, to_ground))
+    points, rings = _squared(outlines) if square else simplify(outlines, TOLERANCE)
+    # Rounded, so that two blocks come to the very same vertices for a wall that both see.
+    points = (_mapped(points, np.linalg.inv(to_ground)) + origin).round(5)
     return single_valid(to_polygons(points, rings, outlines.owner, outlines.count))
 
 
-def squared_polygons(outlines: Outlines) -> np.ndarray:
-    """A valid polygon, or None, for each building, with straight walls and sharp corners."""
+def _mapped(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    return (points.view(float).reshape(-1, 2) @ matrix.T).view(complex).ravel()
+
+
+def _squared(outlines: Outlines) -> tuple[np.ndarray, Rings]:
+    """The outlines' rings with straight walls and sharp corners."""
     rings, twin = outlines.rings, outlines.twin
     direction = squareness(outlines)
     walls, wall = fit_walls(outlines, direction)
@@ -43,12 +60,7 @@ def squared_polygons(outlines: Outlines) -> np.ndarray:
     if (left := curved | distorted).any():
         traced = simplify(outlines.select(left), TOLERANCE)
         points, layout = _replaced(points, layout, left, *traced)
-    return single_valid(to_polygons(points, layout, outlines.owner, outlines.count))
-
-
-def corner_counts(polygons: np.ndarray) -> np.ndarray:
-    """The number of vertices of each polygon's outer ring."""
-    return shapely.get_num_points(shapely.get_exterior_ring(polygons)) - 1
+    return points, layout
 
 
 def _corners(walls: Walls) -> np.ndarray:

@@ -9,9 +9,8 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from landtrace.scene.classes import LandClass
+from landtrace.vector.formats import STYLE_SIGNATURE
 
-# Tells a style file that may be replaced from one that the user made.
-SIGNATURE = "<!-- Written by landtrace -->"
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 _STYLE_TABLE = """
@@ -55,7 +54,7 @@ class Style:
             category = {"value": str(value), "label": label, "symbol": str(index), "render": "true"}
             SubElement(categories, "category", category)
             symbols.append(self._symbol(str(index), color))
-        return f"{SIGNATURE}\n{_NOT_XML.sub(' ', tostring(root, encoding='unicode'))}\n"
+        return f"{STYLE_SIGNATURE}\n{_NOT_XML.sub(' ', tostring(root, encoding='unicode'))}\n"
 
     def embed(self, geopackage: Path) -> None:
         """Store the style in a new GeoPackage, as the default of its layer."""

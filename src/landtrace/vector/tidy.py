@@ -29,27 +29,31 @@ def single_valid(geometries: np.ndarray) -> np.ndarray:
 def separate(polygons: np.ndarray) -> np.ndarray:
     """The polygons with no overlaps, and with the same vertices wherever two touch.
 
-    Only those at fault are changed. One that loses all its ground becomes None.
+    A hairline gap is closed too, since rounding could turn it into an overlap. Only those at
+    fault are changed. One that loses all its ground becomes None.
     """
     polygons = polygons.copy()
     mended = np.zeros(len(polygons), bool)
-    for _ in range(_ROUNDS):
-        present = np.flatnonzero(shapely.is_geometry(polygons))
-        faulty = present[_faulty(polygons[present])] if len(present) else present
+    suspects = np.flatnonzero(shapely.is_geometry(polygons))
+    for gap in (SNAP, *[0.0] * _ROUNDS):
+        faulty = suspects[_faulty(polygons[suspects], gap)] if len(suspects) else suspects
         if not len(faulty):
             break
         mended[faulty] = True
         mended &= shapely.is_geometry(polygons)
-        cleaned = shapely.coverage_clean(
-            polygons[mended], snapping_distance=SNAP, merge_strategy="min_area"
-        )
+        before = polygons[mended]
+        with np.errstate(invalid="ignore"):  # Set inside GEOS by slivers, which it handles
+            cleaned = shapely.coverage_clean(
+                before, snapping_distance=SNAP, merge_strategy="min_area"
+            )
         polygons[mended] = single_valid(cleaned)
+        suspects = np.unique(shapely.STRtree(polygons).query(before)[1])
     return polygons
 
 
-def _faulty(polygons: np.ndarray) -> np.ndarray:
-    """Which polygons overlap another, or meet it without sharing its vertices."""
-    faulty = ~shapely.is_empty(shapely.coverage_invalid_edges(polygons))
+def _faulty(polygons: np.ndarray, gap: float) -> np.ndarray:
+    """Which polygons overlap another, or come within `gap` without sharing its vertices."""
+    faulty = ~shapely.is_empty(shapely.coverage_invalid_edges(polygons, gap))
     if faulty.any():  # One that lies inside another shows no fault in the outer one's edges
         faulty[shapely.STRtree(polygons).query(polygons[faulty], "covered_by")[1]] = True
     return faulty

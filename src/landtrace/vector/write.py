@@ -12,11 +12,11 @@ from rasterio.crs import CRS
 from landtrace.errors import InputError
 from landtrace.scene.features import Features
 from landtrace.vector import ogr
-from landtrace.vector.formats import VECTOR_FORMATS, WGS84, companions
+from landtrace.vector.formats import VECTOR_FORMATS, WGS84, companions, is_our_style, later_parts
 from landtrace.vector.geoparquet import write_geoparquet
-from landtrace.vector.shapefile import later_parts, write_shapefile
+from landtrace.vector.shapefile import write_shapefile
 from landtrace.vector.spool import Spool
-from landtrace.vector.style import SIGNATURE, Style
+from landtrace.vector.style import Style
 
 _WRITERS = {
     ".gpkg": ogr.write_geopackage,
@@ -88,7 +88,7 @@ def _add_style(style: Style, staged: Path, path: Path) -> list[str]:
         style.embed(staged)
         return []
     existing = path.with_suffix(".qml")
-    if existing.exists() and not existing.read_bytes().startswith(SIGNATURE.encode()):
+    if existing.exists() and not is_our_style(existing):
         return [f"{existing.name} was kept, so QGIS shows {path.name} in that style."]
     for layer in [staged, *later_parts(staged)]:
         layer.with_suffix(".qml").write_text(style.to_qml(), encoding="utf-8")
@@ -97,10 +97,8 @@ def _add_style(style: Style, staged: Path, path: Path) -> list[str]:
 
 def _publish(staged: Path, path: Path) -> None:
     """Move the files into place, the main one last, so that no mix of old and new ever opens."""
-    old_parts = later_parts(path)
-    if path.suffix.lower() == ".shp":
-        path.unlink(missing_ok=True)
-    for stale in [*old_parts, *(file for part in [path, *old_parts] for file in companions(part))]:
-        stale.unlink(missing_ok=True)
+    stale = companions(path)
+    for file in [path, *stale] if path.suffix.lower() == ".shp" else stale:
+        file.unlink(missing_ok=True)
     for file in sorted(staged.parent.iterdir(), key=staged.__eq__):
         file.replace(path.with_name(file.name))

@@ -1,0 +1,217 @@
+import datetime as dt
+import json
+import sqlite3
+from contextlib import closing
+from xml.etree import ElementTree
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import pyogrio
+import pytest
+import shapely
+from rasterio.crs import CRS
+
+from landtrace.errors import InputError
+from landtrace.scene.classes import LandClass
+from landtrace.scene.crs import same_crs
+from landtrace.scene.features import Features, read_features
+from landtrace.vector import shapefile
+from landtrace.vector.formats import VECTOR_FORMATS, WGS84, default_crs
+from landtrace.vector.style import Style
+from landtrace.vector.write import write_features
+from tests.vector.scenes import UTM, placed
+
+every_format = pytest.mark.parametrize("suffix", VECTOR_FORMATS)
+TEXTS = ["=1+1", 'O\'Brien "Hall"', "Forêt 森林", "007", '["a"]', "a\nb;DROP TABLE x", None]
+
+
+def layer(count=None, geometries=None, crs=UTM, **fields):
+    if geometries is None:
+        x = np.arange(count) * 20 + np.pi
+        geometries = placed(shapely.box(x, 1 / 3, x + 10, 10))
+    table = pa.table({"id": np.arange(len(geometries)), **fields})
+    return Features(np.array(geometries, object), table, crs)
+
+
+def round_trip(path, features, crs=UTM, **options):
+    notes = write_features(path, [features], crs=crs, **options)
+    found = read_features(path)
+    return found.take(np.argsort(found.table["id"].to_numpy())), notes
+
+
+def same_points(a, b):
+    return shapely.equals_identical(shapely.normalize(a), shapely.normalize(b)).all()
+
+
+@every_format
+def test_text_and_exact_geometry_survive(tmp_path, suffix):
+    features = layer(len(TEXTS), **{"=l'été": TEXTS})
+    found, notes = round_trip(tmp_path / f"Bâti de l'est{suffix}", features)
+    assert found.table["=l'été"].to_pylist() == TEXTS
+    assert same_points(found.geometries, features.geometries)
+    assert same_crs(found.crs, UTM)
+    assert notes == []
+
+
+@every_format
+def test_types_and_nulls_survive(tmp_path, suffix):
+    fields = {
+        "big": pa.array([2**53 + 1, None]),
+        "small": pa.array([-3, None], pa.int32()),
+        "real": pa.array([1234.5678, None]),
+        "flag": pa.array([True, None]),
+        "day": pa.array([dt.date(1999, 12, 31), None]),
+    }
+    found, notes = round_trip(tmp_path / f"out{suffix}", layer(2, **fields))
+    if suffix == ".fgb":
+        assert "'day'" in notes.pop()
+        fields["day"] = fields["day"].cast(pa.timestamp("ms"))
+    assert notes == []
+    for name, column in fields.items():
+        assert found.table[name].to_pylist() == column.to_pylist()
+        assert found.table[name].type == column.type
+
+
+@every_format
+def test_mixed_missing_and_raised_geometries_keep_their_rows(tmp_path, suffix):
+    square = shapely.box(0, 0, 1, 1)
+    geometries = [None, square, square | shapely.box(2, 2, 3, 3), shapely.force_3d(square, 7)]
+    found, _ = round_trip(tmp_path / f"out{suffix}", layer(geometries=geometries))
+    assert found.geometries[0] is None
+    assert shapely.equals(found.geometries[1:], geometries[1:]).all()
+    assert set(shapely.get_coordinates(found.geometries[3], include_z=True)[:, 2]) == {7}
+
+
+@every_format
+@pytest.mark.parametrize("batches", [[], [layer(0)]])
+def test_nothing_is_a_valid_empty_layer(tmp_path, suffix, batches):
+    path = tmp_path / f"out{suffix}"
+    write_features(path, batches, crs=UTM, schema=layer(0).table.schema)
+    found = read_features(path)
+    assert len(found) == 0
+    assert suffix == ".geojson" or found.table.column_names == ["id"]
+
+
+@every_format
+def test_a_failure_leaves_the_old_file_and_no_other(tmp_path, suffix):
+    def failing():
+        yield layer(3)
+        raise InputError("the image is cut short")
+
+    path = tmp_path / f"out{suffix}"
+    write_features(path, [layer(2)], crs=UTM)
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    with pytest.raises(InputError, match="cut short"):
+        write_features(path, failing(), crs=UTM)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+@every_format
+def test_batches_are_reprojected_with_longitude_first(tmp_path, suffix):
+    path = tmp_path / f"OUT{suffix.upper()}"
+    write_features(path, (layer(2) for _ in range(3)), crs=WGS84)
+    found = read_features(path)
+    assert len(found) == 6
+    assert shapely.total_bounds(found.geometries)[:2] == pytest.approx([15, 45.1535], abs=1e-3)
+
+
+@every_format
+def test_fields_may_have_the_names_that_formats_use(tmp_path, suffix):
+    fields = {"fid": [5, 5], "geom": ["a", "b"], "geometry": ["c", "d"], "OGC_FID": [1, 1]}
+    found, _ = round_trip(tmp_path / f"gpkg{suffix}", layer(2, **fields))
+    assert list(found.table.to_pydict().values())[1:] == list(fields.values())
+
+
+@pytest.mark.parametrize("suffix", [".gpkg", ".shp"])
+def test_names_that_differ_only_in_case_are_both_kept(tmp_path, suffix):
+    found, notes = round_trip(tmp_path / f"out{suffix}", layer(1, Use=["a"], use=["b"]))
+    assert found.table.to_pylist() == [{"id": 0, "Use": "a", "use_1": "b"}]
+    assert "'use' is 'use_1'" in notes[0]
+
+
+@pytest.mark.parametrize("suffix", [".gpkg", ".fgb", ".shp"])
+def test_lists_become_text_with_a_note(tmp_path, suffix):
+    found, notes = round_trip(tmp_path / f"out{suffix}", layer(1, tags=[["é", "b"]]))
+    assert json.loads(found.table["tags"][0].as_py()) == ["é", "b"]
+    assert "'tags'" in notes[0]
+
+
+def test_a_shapefile_says_what_it_cuts(tmp_path):
+    fields = {"building_type": ["é" * 200], "building_tone": ["b"], "building_t": ["c"]}
+    found, notes = round_trip(tmp_path / "out.shp", layer(1, **fields))
+    assert found.table.to_pylist() == [
+        {"id": 0, "building_1": "é" * 127, "building_2": "b", "building_t": "c"}
+    ]
+    assert len(notes) == 2
+    assert "'building_type' is 'building_1'" in notes[0]
+    assert "254 bytes" in notes[1]
+
+
+def test_a_shapefile_past_its_limit_goes_on_in_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(shapefile, "MAX_FILE_BYTES", 5000)
+    notes = write_features(tmp_path / "out.shp", [layer(40), layer(30)], crs=UTM)
+    parts = sorted(tmp_path.glob("*.shp"))
+    assert sum(len(read_features(part)) for part in parts) == 70
+    assert all(file.stat().st_size <= 5000 for file in tmp_path.iterdir())
+    assert "out.continued2.shp, out.continued3.shp" in notes[0]
+
+    (tmp_path / "out.qix").touch()
+    write_features(tmp_path / "out.shp", [layer(1, crs=None)], crs=None)
+    assert {file.name for file in tmp_path.iterdir()} == {
+        f"out.{suffix}" for suffix in ("shp", "shx", "dbf", "cpg")
+    }
+
+
+def test_geojson_is_in_degrees_unless_told_otherwise(tmp_path):
+    assert default_crs("a.GeoJSON", UTM) == WGS84
+    assert default_crs("a.gpkg", UTM) == UTM
+    assert default_crs("a.geojson", None) is None
+    unnamed = CRS.from_proj4("+proj=tmerc +lon_0=14.3 +x_0=500000 +datum=WGS84")
+    found, notes = round_trip(tmp_path / "out.geojson", layer(1, crs=unnamed), crs=unnamed)
+    assert shapely.bounds(found.geometries)[0, 0] == pytest.approx(14.3, abs=1e-3)
+    assert "WGS 84" in notes[0]
+
+
+def test_geoparquet_describes_itself(tmp_path):
+    features = layer(2)
+    write_features(tmp_path / "out.parquet", [features], crs=UTM)
+    geo = json.loads(pyarrow.parquet.read_metadata(tmp_path / "out.parquet").metadata[b"geo"])
+    column = geo["columns"][geo["primary_column"]]
+    assert column["geometry_types"] == ["Polygon"]
+    assert column["crs"]["id"] == {"authority": "EPSG", "code": 32633}
+    assert column["bbox"] == shapely.total_bounds(features.geometries).tolist()
+
+
+def test_a_crs_that_cannot_apply_is_refused(tmp_path):
+    with pytest.raises(InputError, match="no georeferencing"):
+        write_features(tmp_path / "out.gpkg", [layer(1, crs=None)], crs=UTM)
+    far_side = CRS.from_proj4("+proj=ortho +lon_0=-165 +lat_0=-45 +datum=WGS84")
+    with pytest.raises(InputError, match="outside the area"):
+        write_features(tmp_path / "out.gpkg", [layer(1)], crs=far_side)
+    assert not list(tmp_path.iterdir())
+
+
+STYLE = Style.of_classes([LandClass(40, "<b>Forêt</b> & 'co'", "#10ff20")])
+
+
+def test_a_geopackage_carries_its_style(tmp_path):
+    path = tmp_path / "land's.gpkg"
+    write_features(path, [layer(1, **{"class": [40]})], crs=UTM, style=STYLE)
+    with closing(sqlite3.connect(path)) as database:
+        query = "SELECT f_table_name, styleQML FROM layer_styles WHERE useAsDefault"
+        [(table, qml)] = database.execute(query)
+    root = ElementTree.fromstring(qml)
+    assert table == pyogrio.list_layers(path)[0][0] == "land's"
+    assert root.find(".//category").get("label") == "<b>Forêt</b> & 'co'"
+    assert root.find(".//Option[@name='color']").get("value") == "16,255,32,255"
+
+
+def test_a_style_file_is_replaced_only_if_it_is_ours(tmp_path):
+    path, style = tmp_path / "out.fgb", tmp_path / "out.qml"
+    for _ in range(2):
+        assert write_features(path, [layer(1)], crs=UTM, style=STYLE) == []
+    assert ElementTree.parse(style).find("renderer-v2").get("attr") == "class"
+    style.write_text("mine")
+    assert "was kept" in write_features(path, [layer(1)], crs=UTM, style=STYLE)[0]
+    assert style.read_text() == "mine"
