@@ -75,8 +75,9 @@ def _without_pits(lowest: np.ndarray) -> np.ndarray:
     ring[1:-1, 1:-1] = 0
     holes = np.isnan(lowest)
     floor = cv2.erode(np.where(holes, np.float32(1e9), lowest), ring)
-    ceiling = cv2.dilate(np.where(holes, np.float32(-1e9), lowest), ring)
-    pits = (ceiling >= floor) & (floor - lowest > WALL_M + 3 * (ceiling - floor))
+    ceiling = cv2.dilate(np.where(holes, np.float32(-1e9), lowest), ring).clip(-1e9)
+    floor = np.minimum(floor, ceiling)  # a cell with nothing around it is no pit
+    pits = floor - lowest > WALL_M + 3 * (ceiling - floor)
     return np.where(pits, np.float32("nan"), lowest)
 
 

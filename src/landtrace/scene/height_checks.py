@@ -31,7 +31,8 @@ def sample(surface: Surface, over: Grid) -> Samples:
         )
     order = np.random.default_rng(0).permutation(len(windows))[:_TRIES]
     found = list(islice(_with_data(surface, (grid.window(windows[i]) for i in order)), _SAMPLES))
-    if not found and len(windows) <= _TRIES:
+    # One plain tile of many may well be empty, and it is paired by name, not by place.
+    if not found and len(windows) <= _TRIES and over.georeferenced:
         raise InputError(
             f"{surface.name} does not overlap the image with any height: it holds only nodata "
             "there. Give heights of the same place."
@@ -79,7 +80,8 @@ def check_normalised(surface: Surface, samples: Samples) -> None:
     ground = _finite([z[open_ground(z, grid.resolution or _SAMPLE_M)[0]] for grid, z in dense])
     much_ground = len(ground) > 0.2 * len(values) and len(ground) > 25 * _FEWEST_CELLS
     lifted = much_ground and np.median(ground) > 3 and np.percentile(ground, 10) > 0.5
-    if low > (8 if dense else 30) or middle > 100 or middle < -3 or lifted:
+    may_miss_ground = not dense or len(values) < 10 * _FEWEST_CELLS  # or it is all one roof
+    if low > (30 if may_miss_ground else 8) or middle > 100 or middle < -3 or lifted:
         raise InputError(
             f"{surface.name} holds absolute elevations, not heights above ground: its middle value "
             f"is {middle:.0f} m and its ground is not at 0. Give it as --dsm instead of --ndsm "

@@ -1,0 +1,176 @@
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import rasterio
+from rasterio.warp import Resampling, calculate_default_transform, reproject
+from rasterio.windows import Window
+
+from landtrace.errors import InputError
+from landtrace.scene.grid import Grid
+from landtrace.scene.height import Heights, open_heights
+from landtrace.scene.source import Declared, open_raster
+from landtrace.scene.surface import read_metres
+from tests.rasters import CRS, WEST, north_up, write_raster
+
+METRE = north_up(1.0)
+GRID = Grid(METRE, 240, 240, rasterio.CRS.from_string(CRS))
+Y, X = np.mgrid[:240, :240].astype(np.float32)
+TERRAIN = 200 + 0.1 * X + 0.04 * Y
+HOUSES = np.float32(9) * ((X % 60 > 30) & (Y % 60 > 35))
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, values, **options):
+        return write_raster(tmp_path / name, values, **{"transform": METRE} | options)
+
+    return write
+
+
+def heights(grid=GRID, declared=None, **files):
+    return read_metres(open_heights(Heights(**files), grid, declared or Declared()), grid)
+
+
+def test_no_heights_give_no_layer():
+    assert not Heights(unit="ft")
+    assert open_heights(Heights(), GRID, Declared()) is None
+
+
+def test_a_dsm_alone_gives_the_houses(write):
+    assert np.abs(heights(dsm=write("dsm.tif", TERRAIN + HOUSES)) - HOUSES).max() < 0.2
+
+
+def test_a_dtm_may_be_in_degrees_and_feet(write):
+    transform, width, height = calculate_default_transform(CRS, "EPSG:4326", 80, 80, *GRID.bounds)
+    feet = np.full((height, width), -9999, np.float32)
+    places = {"src_transform": METRE, "src_crs": CRS, "dst_transform": transform}
+    reproject(
+        TERRAIN / 0.3048,
+        feet,
+        dst_crs="EPSG:4326",
+        dst_nodata=-9999,
+        resampling=Resampling.bilinear,
+        **places,
+    )
+    dtm = write("dtm.tif", feet, transform=transform, crs="EPSG:4326", nodata=-9999, units="ft")
+    found = heights(dsm=write("dsm.tif", TERRAIN + HOUSES), dtm=dtm)
+    assert np.abs(found - HOUSES)[8:-8, 8:-8].max() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("metres", "options", "unit"),
+    [
+        (0.3048, {"units": "foot"}, None),
+        (0.3048, {"units": "metre"}, "ft"),
+        (1200 / 3937, {"crs": f"{CRS}+6360"}, None),
+        (0.01, {}, "cm"),
+        (0.1, {}, 0.1),
+    ],
+)
+def test_units_are_declared_by_the_band_the_crs_or_the_user(write, metres, options, unit):
+    ndsm = write("ndsm.tif", HOUSES / metres, **options)
+    assert np.abs(heights(ndsm=ndsm, unit=unit) - HOUSES).max() < 1e-4
+
+
+def test_scale_and_offset_are_applied(write):
+    dsm = write("dsm.tif", np.rint((TERRAIN + HOUSES - 100) * 100).astype(np.uint16))
+    with rasterio.open(dsm, "r+") as dataset:
+        dataset.scales, dataset.offsets = [0.01], [100]
+    assert np.abs(heights(dsm=dsm, dtm=write("dtm.tif", TERRAIN)) - HOUSES).max() < 0.01
+
+
+@pytest.mark.parametrize("hole", [np.nan, -9999, -32767, -3.4e38, 0])
+def test_undeclared_holes_stay_holes_and_spoil_nothing(write, hole):
+    holes = (X < 41) | ((abs(X - 131) < 3) & (abs(Y - 131) < 3))
+    found = heights(dsm=write("dsm.tif", np.where(holes, np.float32(hole), TERRAIN + HOUSES)))
+    assert np.array_equal(np.isnan(found), holes)
+    assert np.nanmax(np.abs(found - HOUSES)) < 0.3
+
+
+def test_the_images_nodata_is_not_that_of_the_heights(write):
+    found = heights(declared=Declared(nodata=0), ndsm=write("ndsm.tif", HOUSES))
+    assert np.array_equal(found, HOUSES)
+
+
+def test_heights_with_no_crs_take_that_of_the_image(write):
+    assert np.array_equal(heights(ndsm=write("ndsm.asc", HOUSES, crs=None)), HOUSES)
+
+
+def test_plain_tiles_pair_by_stem_and_cover_the_same_ground(tmp_path):
+    write_raster(tmp_path / "dsm" / "a.tif", TERRAIN + HOUSES, crs=None)
+    tile = Grid(rasterio.Affine.identity(), 480, 480, None, 0.5)
+    folder = Heights(dsm=tmp_path / "dsm")
+    found = read_metres(open_heights(folder.for_stem("a"), tile, Declared()), tile.scaled(2))
+    assert np.abs(found - HOUSES).max() < 0.2
+    with pytest.raises(InputError, match="no file for the tile b"):
+        folder.for_stem("b")
+
+
+@pytest.mark.parametrize("ground", [TERRAIN, 12 + 0 * X, 0.05 * X, TERRAIN - 600])
+def test_elevations_given_as_an_ndsm_are_refused(write, ground):
+    with pytest.raises(InputError, match=r"dsm\.tif holds absolute elevations.*--dsm"):
+        heights(ndsm=write("dsm.tif", ground + HOUSES))
+
+
+@pytest.mark.parametrize(
+    ("values", "options"),
+    [(HOUSES * 8, {}), (HOUSES, {"nodata": 0}), (np.float32(12) * ((X > 40) & (Y > 40)), {})],
+    ids=["towers", "buildings alone", "one wide roof"],
+)
+def test_unusual_ndsms_are_not_refused(write, values, options):
+    assert np.nanmax(heights(ndsm=write("ndsm.tif", values, **options))) == values.max()
+
+
+@pytest.mark.parametrize("role", ["ndsm", "dsm", "dtm"])
+@pytest.mark.parametrize("empty", [False, True])
+def test_heights_that_miss_the_image_are_refused(write, role, empty):
+    place = {"nodata": 5} if empty else {"transform": north_up(1.0, WEST + 5000)}
+    files = {role: write("far.tif", 5 + 0 * X, **place)}
+    files |= {"dsm": write("dsm.tif", TERRAIN)} if role == "dtm" else {}
+    with pytest.raises(InputError, match=r"far\.tif does not overlap"):
+        heights(**files)
+
+
+def test_a_swapped_pair_or_another_datum_is_refused(write):
+    dsm, dtm = write("dsm.tif", TERRAIN + HOUSES), write("dtm.tif", TERRAIN)
+    with pytest.raises(InputError, match="Swap them"):
+        heights(dsm=dtm, dtm=dsm)
+    with pytest.raises(InputError, match="datums differ"):
+        heights(dsm=dsm, dtm=write("geoid.tif", TERRAIN - 45))
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"ndsm": "a.tif", "dsm": "b.tif"}, "--ndsm alone"),
+        ({"dtm": "a.tif"}, "with --dsm"),
+        ({"dsm": "a.tif", "unit": "cubit"}, "not a unit"),
+    ],
+)
+def test_options_that_do_not_go_together_are_refused(fields, cause):
+    with pytest.raises(InputError, match=cause):
+        Heights(**fields)
+
+
+def test_the_ground_has_no_seam_and_does_not_depend_on_the_reader(write):
+    y, x = np.mgrid[:300, :3300].astype(np.float32)
+    roofs = np.float32(6) * ((abs(x % 1536 - 768) > 690) & (abs(y - 150) < 75) & (x > 200))
+    dsm = write("long.tif", 500 + 30 * np.sin(x / 400) + roofs)
+    grid = open_raster(dsm).grid
+    layer = open_heights(Heights(dsm=dsm), grid, Declared())
+    whole = read_metres(pickle.loads(pickle.dumps(layer)), grid)
+    windows = [Window(left, 0, 300, 300) for left in range(3000, -1, -300)]
+    with ThreadPoolExecutor(3) as pool:
+        parts = list(pool.map(lambda window: read_metres(layer, grid.window(window)), windows))
+    assert np.array_equal(np.hstack(parts[::-1]), whole)
+    assert np.abs(whole - roofs).max() < 0.5
+
+
+def test_real_dsms_are_refused_as_ndsms_and_real_ndsms_are_not(shared_data):
+    for path in shared_data.glob("terrain/*/dsm.tif"):
+        with pytest.raises(InputError, match="absolute"):
+            heights(open_raster(path).grid, ndsm=path)
+    for path in shared_data.glob("potsdam/train/ndsm/*.tif"):
+        assert np.nanmax(heights(open_raster(path).grid, ndsm=path)) > 10
