@@ -1,6 +1,11 @@
+import os
 from pathlib import Path
 
 import pytest
+
+# No test downloads weights: with none in the cache, runs given in steps start from scratch.
+os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["HF_HUB_CACHE"] = str(Path(__file__).parent / "no-weights")
 
 
 @pytest.fixture(scope="session")

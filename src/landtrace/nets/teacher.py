@@ -50,7 +50,7 @@ class Dino(Encoder):
 
 
 class Teacher(Network):
-    """The transformer's tokens join a ResNet-18's two coarsest levels, before a wide decoder."""
+    """The transformer's tokens join a ResNet-18's coarser levels, before a wide decoder."""
 
     rates: ClassVar[dict[str, float]] = {"dino.": 0.06, "detail.": 0.5}
 
@@ -59,10 +59,9 @@ class Teacher(Network):
         require("teacher", ports, height=False, two_dates=False)
         self.dino = Dino(ports.bands)
         self.detail = resnet(18, ports.bands)
-        del self.detail.body["layer4"]
-        channels = self.detail.channels[1:4]
+        channels = self.detail.channels[1:]
         self.joins = nn.ModuleList(conv_bn(sum(self.dino.channels), c, 1) for c in channels[1:])
-        self.decoder = Decoder(channels, (2, 2))
+        self.decoder = Decoder(channels, (2, 2, 1))
         self.head = doubling_head(channels[0], ports.outputs)
 
     def logits(

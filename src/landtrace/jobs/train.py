@@ -1,0 +1,244 @@
+"""`train`: labels and imagery in, a model folder out."""
+
+import math
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Unpack, get_args
+
+import torch
+
+from landtrace.errors import InputError
+from landtrace.jobs.options import Options, SharedOptions
+from landtrace.jobs.staging import claim, flush
+from landtrace.model.card import ModelCard, Task
+from landtrace.model.folder import CARD_FILE, INT8_FILE, Model, open_model
+from landtrace.nets import READS_HEIGHT
+from landtrace.progress import quietly, say
+from landtrace.scene.height import Heights
+from landtrace.scene.layer import digest
+from landtrace.training import design
+from landtrace.training.dataset import open_dataset
+from landtrace.training.run import REPORT_FILE, Run
+from landtrace.training.sampling import Pool
+
+DEFAULT_MINUTES = 10
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    """The model that was written, and how it scored on the validation data."""
+
+    model: Path
+    report: Path
+    architecture: str
+    started_from: str
+    steps: int
+    seconds: float
+    int8: bool
+    scores: dict[str, Any]
+    notes: list[str]
+
+    def summary(self) -> str:
+        """A few lines for a person."""
+        iou = "undefined" if self.scores["iou"] is None else f"{self.scores['iou']:.3f}"
+        return (
+            f"Trained {self.architecture} for {self.steps:,} steps, from {self.started_from}.\n"
+            f"Validation IoU {iou}.\nModel: {self.model}\nReport: {self.report}"
+        )
+
+
+def train(
+    task: Task,
+    data: str | Path,
+    output: str | Path,
+    *,
+    labels: str | Path | None = None,
+    ndsm: str | Path | None = None,
+    dsm: str | Path | None = None,
+    dtm: str | Path | None = None,
+    arch: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    start_from: str | Path | None = None,
+    encoder_weights: str | Path | None = None,
+    teacher: str | Path | None = None,
+    minutes: float | None = None,
+    steps: int | None = None,
+    recipe: str | None = None,
+    class_field: str | None = None,
+    labelled_area: str | Path | None = None,
+    ignore: str | int | Sequence[str | int] = (),
+    seed: int = 0,
+    devices: int = 1,
+    **shared: Unpack[SharedOptions],
+) -> TrainResult:
+    """Train a model for `task` on `data`, and write its folder at `output`.
+
+    The run lasts `minutes`, `steps`, or as long as a paper's `recipe` says: 10 minutes if none is
+    given. The same call goes on from its checkpoint after an interruption. See docs/training.md.
+    """
+    settings = Options(**{"device": "auto", **shared})  # type: ignore[arg-type]
+    _check(task, minutes, steps, seed, devices, settings)
+    paper = None if recipe is None else design.named_recipe(recipe, task)
+    base = None if start_from is None else open_model(start_from)
+    guide = None if teacher is None else open_model(teacher)
+    arch = arch or (base and base.card.architecture) or (paper and paper.architecture) or "compact"
+    chosen = design.choose_options(task, arch, options or {}, base)
+    heights = Heights(ndsm, dsm, dtm, settings.height_unit)
+    if heights and arch not in READS_HEIGHT:
+        raise InputError(f"{arch} reads no heights. Leave them out, or choose --arch compact.")
+
+    with quietly(settings.quiet), _model_folder(output, settings, base, guide) as (staged, work):
+        like = base or guide
+        dataset = open_dataset(
+            task,
+            data,
+            labels=labels,
+            heights=heights,
+            class_field=class_field,
+            labelled_area=labelled_area,
+            ignore=ignore,
+            declared=settings.declared,
+            aoi=settings.aoi,
+            pixel_size_m=like.card.pixel_size_m if like and like.card.task == task else None,
+            bands=like.card.bands if like else None,
+            seed=seed,
+            use_heights=arch in READS_HEIGHT,
+        )
+        for finding in dataset.findings:
+            say(finding)
+
+        torch.manual_seed(seed)
+        how = paper or design.everyday_recipe(arch, dataset, bool(base and base.card.task == task))
+        network, card = design.design(dataset, arch, chosen, how)
+        if base:
+            start = design.start_from_model(network, card, base)
+        else:
+            file = None if encoder_weights is None else Path(encoder_weights)
+            may_lack = steps is not None and not how.needs_pretrained
+            start = design.start_from_pretrained(network, file, may_lack)
+        say(f"Starting from {start}.")
+        _check_teacher(guide, card)
+
+        run = Run(
+            network,
+            _with_origin(card, Path(data).name, start, base),
+            how,
+            [Pool(dataset.train)],
+            dataset.val,
+            steps=steps,
+            minutes=DEFAULT_MINUTES if (minutes, steps, paper) == (None,) * 3 else minutes,
+            teacher=guide,
+            seed=seed,
+            device=settings.device,
+            processes=devices,
+            threads=settings.thread_count,
+            memory_mb=settings.memory_mb,
+            int8=settings.numerics != "float",
+        )
+        models = [each and each.fingerprint for each in (base, guide)]
+        key = digest(dataset.fingerprint, run.card, how, steps, minutes, seed, devices, models)
+        inputs = {"Data": data, "Labels": labels, "nDSM": ndsm, "DSM": dsm, "DTM": dtm}
+        given = {name: path for name, path in inputs.items() if path}
+        card = run.execute(staged, _checkpoint(work, key), given).card
+
+    folder = Path(output).expanduser()
+    fitted = card.training["steps"], card.training["seconds"]
+    return TrainResult(
+        folder, folder / REPORT_FILE, arch, start, *fitted, card.int8, card.scores, card.limitations
+    )
+
+
+def _check(
+    task: str, minutes: float | None, steps: int | None, seed: int, devices: int, settings: Options
+) -> None:
+    tasks = get_args(Task)
+    faults = {
+        f"There is no task {task!r}. Choose one of {', '.join(tasks)}.": task not in tasks,
+        "Give --minutes or --steps, not both.": minutes is not None and steps is not None,
+        f"--minutes cannot be {minutes}. Give more than 0.": not (
+            minutes is None or 0 < minutes < math.inf
+        ),
+        f"--steps cannot be {steps}. Give 0 or more.": (steps or 0) < 0,
+        f"--seed cannot be {seed}. Give a number from 0 to 2^32.": not 0 <= seed <= 2**32,
+        f"--devices cannot be {devices}. Give 1 or more.": devices < 1,
+        "Training does not run on Dask. Leave out --scheduler.": settings.scheduler is not None,
+    }
+    for message, found in faults.items():
+        if found:
+            raise InputError(message)
+
+
+def _check_teacher(teacher: Model | None, card: ModelCard) -> None:
+    for fact in ("task", "classes", "inputs") if teacher else ():
+        if teacher and getattr(teacher.card, fact) != getattr(card, fact):
+            raise InputError(
+                f"The teacher {teacher.folder} differs from this run in its {fact}. "
+                "Give a teacher that was trained on the same kind of data."
+            )
+
+
+def _with_origin(card: ModelCard, data_name: str, start: str, base: Model | None) -> ModelCard:
+    limitations = [f"It started from {start}."] if "from scratch" in start else []
+    if card.height == "required":
+        limitations.append("It cannot predict without heights.")
+    origin = {
+        "training": {"data": data_name, "started_from": start},
+        "credits": base.card.credits if base else [],
+        "limitations": limitations,
+    }
+    return card.model_copy(update=origin)
+
+
+def _checkpoint(work: Path, key: str) -> Path:
+    """This run's checkpoint file. That of any other run is of no more use."""
+    path = work / f"{key}.ckpt"
+    for other in set(work.glob("*.ckpt")) - {path}:
+        other.unlink()
+    return path
+
+
+@contextmanager
+def _model_folder(
+    output: str | Path, settings: Options, *inputs: Model | None
+) -> Iterator[tuple[Path, Path]]:
+    """A folder for the model, which becomes `output` when whole, and one for checkpoints."""
+    final = Path(output).expanduser().resolve()
+    if any(model and model.folder.resolve() == final for model in inputs):
+        raise InputError(f"{final} is an input, and an input is never overwritten. Choose another.")
+    _refuse_existing(final, settings.overwrite)
+    with claim(final) as home:
+        work = home / "work"
+        if settings.workdir is not None:
+            work = Path(settings.workdir).expanduser() / f".landtrace-{digest(str(final))}"
+        work.mkdir(parents=True, exist_ok=True)
+        try:
+            yield home / "staged", work
+            _publish(home / "staged", final)
+            shutil.rmtree(work)
+        finally:
+            if work.exists() and not any(work.iterdir()):
+                work.rmdir()
+
+
+def _refuse_existing(final: Path, overwrite: bool) -> None:
+    if final.is_file():
+        raise InputError(f"{final} is a file, and a model is a folder. Choose another output.")
+    if (final / CARD_FILE).exists() and not overwrite:
+        raise InputError(f"{final} holds a model. Give --overwrite, or choose another output.")
+    if not (final / CARD_FILE).exists() and any(final.glob("[!.]*")):
+        raise InputError(f"{final} holds other files and no model. Choose a new or empty folder.")
+
+
+def _publish(staged: Path, final: Path) -> None:
+    flush(staged.iterdir())
+    if not final.exists():
+        staged.rename(final)
+        return
+    # With no card the folder is no model, so old and new files are never taken for one.
+    for name in (CARD_FILE, INT8_FILE):
+        (final / name).unlink(missing_ok=True)
+    for path in sorted(staged.iterdir(), key=lambda path: path.name == CARD_FILE):
+        path.replace(final / path.name)

@@ -1,0 +1,129 @@
+"""What is to be trained: the recipe, the card, the network and its starting weights."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from landtrace.errors import InputError
+from landtrace.model.card import ModelCard
+from landtrace.model.folder import Model
+from landtrace.nets import build, check_options
+from landtrace.nets.base import Network
+from landtrace.nets.encoders import Encoder, load_pretrained
+from landtrace.nets.stored import ports_of, stored_weights
+from landtrace.training.dataset import Dataset
+from landtrace.training.recipes import RECIPES, Recipe
+
+_COMPACT_DEFAULTS: dict[str, dict[str, Any]] = {"landcover": {"context": True}}
+_COMPACT_RATE = 2e-3
+_MARGIN = 64
+_SMALLEST_CROP = 64
+_PROBE_PX = 64
+
+
+def named_recipe(name: str, task: str) -> Recipe:
+    """A paper's recipe."""
+    if name not in RECIPES:
+        raise InputError(f"There is no recipe {name!r}. Choose one of {', '.join(RECIPES)}.")
+    if (task == "change") != (RECIPES[name].task == "change"):
+        fix = f"Use it with `train {RECIPES[name].task}`"
+        raise InputError(f"The recipe {name} is not for the task {task}. {fix}.")
+    return RECIPES[name]
+
+
+def everyday_recipe(architecture: str, dataset: Dataset, tuning: bool) -> Recipe:
+    """The default recipe, with crops no larger than the examples and a gentler rate for tuning."""
+    recipe = Recipe()
+    largest = max(max(example.shape) for example in dataset.train)
+    crop = min(recipe.crop, max(_SMALLEST_CROP, largest // 32 * 32))
+    rate = _COMPACT_RATE if architecture == "compact" else recipe.learning_rate
+    return replace(recipe, crop=crop, learning_rate=rate / 2 if tuning else rate)
+
+
+def choose_options(
+    task: str, architecture: str, given: Mapping[str, Any], base: Model | None
+) -> dict[str, Any]:
+    """The network's options: the user's, else those of the model it starts from, else defaults."""
+    options = _COMPACT_DEFAULTS.get(task, {}) if architecture == "compact" else {}
+    if base and base.card.architecture != architecture:
+        raise InputError(
+            f"The model {base.folder} is a {base.card.architecture}, so a {architecture} cannot "
+            "start from it. Leave out --arch or --from."
+        )
+    if base and (base.card.task == task or architecture != "compact"):
+        options = base.card.options
+    return check_options(architecture, {**options, **given})
+
+
+def design(
+    dataset: Dataset, architecture: str, options: dict[str, Any], recipe: Recipe
+) -> tuple[Network, ModelCard]:
+    """A network with fresh weights, and the card that says how to run it."""
+    can_do_without = "optional" if architecture == "compact" else "required"
+    natural = list(dataset.bands) == ["red", "green", "blue"]
+    card = ModelCard.model_validate(
+        {
+            "task": dataset.task,
+            "architecture": architecture,
+            "options": options,
+            "bands": dataset.bands,
+            "accepts_gray": dataset.task == "buildings" and natural and recipe.colour > 0,
+            "height": can_do_without if dataset.has_height else "none",
+            "pixel_size_m": dataset.pixel_size_m,
+            "classes": dataset.classes,
+            **{"window": recipe.crop, "margin": _MARGIN, "stride": 32},
+            **{"output_stride": 2, "blend": False},
+        }
+    )
+    network = build(architecture, ports_of(card), options)
+    with torch.no_grad():
+        probe = {name: torch.zeros(1, n, _PROBE_PX, _PROBE_PX) for name, n in card.inputs.items()}
+        full_size = network.eval().logits(**probe).shape[-1] == _PROBE_PX
+    running = {
+        "stride": network.stride,
+        "output_stride": 1 if full_size else 2,
+        "blend": network.global_context,
+        "margin": recipe.crop // 8 if network.global_context else _MARGIN,
+    }
+    return network, card.model_copy(update=running)
+
+
+def start_from_model(network: Network, card: ModelCard, base: Model) -> str:
+    """Take every weight of `base` that fits, but for a classifier of other classes."""
+    own, weights = network.state_dict(), stored_weights(base)
+    same_outputs = (base.card.task, base.card.classes) == (card.task, card.classes)
+    fitting = {
+        name: tensor
+        for name, tensor in weights.items()
+        if name in own
+        and tensor.shape == own[name].shape
+        and (same_outputs or not name.startswith(("head", "classifier")))
+    }
+    if not fitting:
+        raise InputError(f"No weight of {base.folder} fits this network. Leave out --from.")
+    network.load_state_dict(fitting, strict=False)
+    return f"the model {base.folder.name}"
+
+
+def start_from_pretrained(network: Network, local_file: Path | None, may_lack: bool) -> str:
+    """Fill the encoders, and say in words what the network starts from."""
+    names = sorted({each.name for each in network.modules() if isinstance(each, Encoder)})
+    if not names:
+        if local_file:
+            raise InputError(
+                f"This network has no encoder for {local_file}. Leave that option out."
+            )
+        return "random weights, as this network has no pretrained encoder"
+    missing = ", ".join(load_pretrained(network, local_file))
+    if missing and not may_lack:
+        raise InputError(
+            f"The pretrained weights of {missing} cannot be downloaded. Give a local file with "
+            "--encoder-weights FILE, choose another encoder (such as --option depth=34), or train "
+            "from scratch with --steps N and no recipe."
+        )
+    if missing:
+        return f"random weights, from scratch: pretrained weights of {missing} could not be had"
+    return f"pretrained {', '.join(names)}" + (f" from {local_file.name}" if local_file else "")

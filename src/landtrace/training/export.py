@@ -1,0 +1,91 @@
+"""From a network to ONNX graphs: float, and INT8 calibrated on training crops."""
+
+import io
+import logging
+import os
+import warnings
+from collections.abc import Iterable
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+import torch.nn.functional as F
+from onnx import helper, numpy_helper
+from torch import Tensor, nn
+
+from landtrace.model.card import ModelCard
+from landtrace.nets.base import Network
+
+_OPSET = 17
+
+
+class Probabilities(nn.Module):
+    """A network as the predictor sees it: the card's inputs in order, and probabilities out."""
+
+    def __init__(self, network: Network, card: ModelCard) -> None:
+        super().__init__()
+        self.network = network
+        self.card = card
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        """Probabilities at the card's output stride."""
+        logits = self.network.logits(**dict(zip(self.card.inputs, inputs, strict=True)))
+        factor = int(inputs[0].shape[-1]) / int(logits.shape[-1]) / self.card.output_stride
+        if factor != 1:
+            logits = F.interpolate(logits, scale_factor=factor, mode="bilinear")
+        return logits.softmax(1) if self.card.task == "landcover" else logits.sigmoid()
+
+
+def export_graph(network: Network, card: ModelCard, path: Path) -> None:
+    """Write the float graph. It takes any size, unless the card asks for blended windows."""
+    side = card.window if card.blend else 2 * card.stride
+    inputs = tuple(torch.zeros(1, channels, side, side) for channels in card.inputs.values())
+    axes = {name: {0: "n", 2: "h", 3: "w"} for name in card.inputs}
+    axes["probabilities"] = {0: "n", 2: "rows", 3: "columns"}
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.register_custom_op_symbolic("aten::asinh", lambda g, x: g.op("Asinh", x), 9)
+        torch.onnx.export(
+            Probabilities(network.cpu(), card).eval(),
+            inputs,
+            path,
+            input_names=list(card.inputs),
+            output_names=["probabilities"],
+            dynamic_axes=None if card.blend else axes,
+            opset_version=_OPSET,
+            dynamo=False,  # tracing takes a quarter of the time
+        )
+
+
+def quantise(float_path: Path, path: Path, crops: Iterable[dict[str, np.ndarray]]) -> None:
+    """Write the INT8 graph, with ranges measured on `crops` of (1, channels, rows, columns)."""
+    os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1")
+    import nncf
+
+    nncf.set_log_level(logging.ERROR)
+    samples = list(crops)
+    # Seven-bit weights cannot overflow on AVX2, so every processor gives the same answer.
+    advanced = nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE)
+    with redirect_stdout(io.StringIO()):  # its progress bars
+        quantised = nncf.quantize(
+            onnx.load(float_path),
+            nncf.Dataset(samples),
+            subset_size=len(samples),
+            preset=nncf.QuantizationPreset.MIXED,
+            advanced_parameters=advanced,
+        )
+    onnx.save(quantised, path)
+
+
+def halve_storage(path: Path) -> None:
+    """Keep a float graph's kernels in 16 bits. It still computes in 32."""
+    model = onnx.load(path)
+    for stored in model.graph.initializer:
+        if stored.data_type == onnx.TensorProto.FLOAT and len(stored.dims) > 1:
+            name = stored.name
+            half = numpy_helper.to_array(stored).astype(np.float16)
+            stored.CopyFrom(numpy_helper.from_array(half, f"{name}.half"))
+            cast = helper.make_node("Cast", [stored.name], [name], to=onnx.TensorProto.FLOAT)
+            model.graph.node.insert(0, cast)
+    onnx.save(model, path)

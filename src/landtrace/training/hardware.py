@@ -1,0 +1,114 @@
+"""Fitting a run to the machine: number format, batch size, and batch norm across processes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+import torch.distributed.nn.functional as distributed
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from landtrace.errors import InputError
+from landtrace.model.card import ModelCard
+from landtrace.nets.base import Network
+
+LIBRARIES_MB = 700
+_PROBE_PX = 128
+
+
+def choose_device(name: str) -> torch.device:
+    """The device to train on: `auto` takes a GPU when there is one."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name.startswith("cuda") and not torch.cuda.is_available():
+        raise InputError(
+            "PyTorch finds no CUDA device. Install its CUDA build, or use --device cpu."
+        )
+    return torch.device(name)
+
+
+def precision(device: torch.device) -> Any:
+    """Lightning's name for the fastest number format that the device has in hardware."""
+    if device.type == "cuda":
+        return "bf16-mixed" if torch.cuda.is_bf16_supported(False) else "16-mixed"
+    return "bf16-mixed" if torch.cpu._is_avx512_bf16_supported() else "32-true"
+
+
+def spare_memory_mb(device: torch.device) -> float:
+    """What a run may plan to use when it is given no limit."""
+    on_gpu = device.type == "cuda"
+    free = torch.cuda.mem_get_info(device)[0] if on_gpu else psutil.virtual_memory().available
+    return 0.7 * free / 1e6
+
+
+def crops_that_fit(network: Network, card: ModelCard, batch: int, memory_mb: float) -> int:
+    """The largest equal part of a batch whose activations fit. Batch norm needs two crops."""
+    kept: dict[int, int] = {}
+    weights = {each.data_ptr() for each in network.parameters()}
+
+    def weigh(tensor: Tensor) -> Tensor:
+        if tensor.data_ptr() not in weights:
+            kept[tensor.data_ptr()] = tensor.numel() * tensor.element_size()
+        return tensor
+
+    inputs = {name: torch.zeros(1, n, _PROBE_PX, _PROBE_PX) for name, n in card.inputs.items()}
+    with torch.autograd.graph.saved_tensors_hooks(weigh, lambda tensor: tensor):
+        network.eval().supervised_logits(**inputs)
+    crop_mb = sum(kept.values()) / 1e6 * (card.window / _PROBE_PX) ** 2
+    optimiser_mb = 16 * sum(each.numel() for each in network.parameters()) / 1e6
+    parts = [size for size in range(2, batch + 1) if batch % size == 0] or [batch]
+    return max(
+        (size for size in parts if size * crop_mb + optimiser_mb <= memory_mb), default=parts[0]
+    )
+
+
+def to_tensors(
+    planes: Mapping[str, np.ndarray | Tensor], device: torch.device
+) -> dict[str, Tensor]:
+    """Stacked planes on the device; those with channels as float (N, channels, rows, columns)."""
+    tensors = {name: torch.as_tensor(plane).to(device) for name, plane in planes.items()}
+    return {
+        name: tensor.permute(0, 3, 1, 2).float() if tensor.ndim == 4 else tensor
+        for name, tensor in tensors.items()
+    }
+
+
+class SharedBatchNorm(TorchFunctionMode):
+    """Inside it, batch norm takes its statistics from every process's crops.
+
+    PyTorch's own `SyncBatchNorm` refuses to run on CPUs.
+    """
+
+    def __torch_function__(
+        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        return (_shared_batch_norm if func is F.batch_norm else func)(*args, **(kwargs or {}))
+
+
+def _shared_batch_norm(
+    features: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Tensor:
+    if not training:
+        return F.batch_norm(features, running_mean, running_var, weight, bias, eps=eps)
+    processes = torch.distributed.get_world_size()
+    own_variance, own_mean = torch.var_mean(features.float(), (0, 2, 3), correction=0)
+    moments = torch.stack([own_mean.double(), own_variance + own_mean.double() ** 2])
+    mean, square = distributed.all_reduce(moments) / processes
+    mean, variance = mean.float(), (square - mean**2).float()
+    with torch.no_grad():
+        values = processes * features[:, 0].numel()
+        running_mean.lerp_(mean, momentum)
+        running_var.lerp_(variance * values / (values - 1), momentum)
+    scale = weight * (variance + eps).rsqrt()
+    shift = bias - mean * scale
+    return (features * scale[:, None, None] + shift[:, None, None]).to(features.dtype)

@@ -1,0 +1,46 @@
+import subprocess
+import sys
+
+from landtrace.model.folder import open_model
+from landtrace.nets import build
+from landtrace.nets.stored import ports_of
+from landtrace.training.hardware import crops_that_fit
+from tests.models import tiny_model
+
+HALF_OF_A_BATCH = """
+import sys, torch
+from landtrace.training.hardware import SharedBatchNorm
+rank = int(sys.argv[1])
+torch.distributed.init_process_group("gloo", sys.argv[2], rank=rank, world_size=2)
+torch.manual_seed(0)
+whole = (5 + torch.randn(4, 3, 6, 6)).requires_grad_()
+weights = torch.randn(4, 3, 6, 6)
+plain, shared = torch.nn.BatchNorm2d(3), torch.nn.BatchNorm2d(3)
+expected = plain(whole)
+(expected * weights).sum().backward()
+half = whole[rank::2].detach().requires_grad_()
+with SharedBatchNorm():
+    found = shared(half)
+(found * weights[rank::2]).sum().backward()
+torch.testing.assert_close(found, expected[rank::2])
+torch.testing.assert_close(half.grad, whole.grad[rank::2])
+torch.testing.assert_close(shared.state_dict(), plain.state_dict())
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_two_processes_normalise_as_one_would(tmp_path):
+    meeting = (tmp_path / "meeting").as_uri()
+    processes = [
+        subprocess.Popen([sys.executable, "-c", HALF_OF_A_BATCH, rank, meeting]) for rank in "01"
+    ]
+    assert [process.wait(300) for process in processes] == [0, 0]
+
+
+def test_a_batch_is_cut_into_equal_parts_that_fit(tmp_path):
+    card = open_model(tiny_model(tmp_path)).card
+    network = build("compact", ports_of(card))
+    sizes = [crops_that_fit(network, card, 16, memory) for memory in (1, 150, 100_000)]
+    assert sizes[0] == 2
+    assert sizes[1] in (4, 8)
+    assert sizes[2] == 16
