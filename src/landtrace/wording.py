@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s?#]*@")
 _QUERY = re.compile(r"(://[^\s?]*|/vsi\w+)\?[^\s]*?(?=[.,:;)'\"]*(?:\s|$))")
-_UNITS = {"_m2": " (m²)", "_m": " (m)", "_px": " (px)", "_s": " (s)"}
+_UNITS = {"_m2": " (m²)", "_m": " (m)", "_px": " (px)", "_s": " (s)", "_degrees": " (degrees)"}
 _ACRONYMS = {"iou": "IoU", "miou": "mIoU", "ndsm": "nDSM"} | {
     word: word.upper() for word in ("aoi", "crs", "dsm", "dtm", "f1", "int8", "oa")
 }
@@ -51,8 +51,6 @@ def area(square_metres: float) -> str:
     """An area in the unit that suits its size."""
     if square_metres >= 1e6:
         return f"{square_metres / 1e6:,.2f} km²"
-    if square_metres >= 1e5:
-        return f"{square_metres / 1e4:.1f} ha"
     return f"{square_metres:,.0f} m²"
 
 

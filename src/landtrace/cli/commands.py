@@ -148,7 +148,7 @@ def evaluate(
     return landtrace.evaluate(prediction, truth, **options)
 
 
-@command("model", *DECLARED, answers=True)
+@command("model", "kind", "task", "labels", "class_field", *DECLARED, answers=True)
 def inspect(
     paths: Annotated[
         list[str] | None, _argument("PATH", "With none, the bundled models are listed.")
@@ -162,7 +162,7 @@ def inspect(
     return landtrace.inspect(*paths or [], **options)
 
 
-@command("numerics", "overwrite")
+@command("numerics", "overwrite", "quiet")
 def export(
     model: Annotated[str, _argument("MODEL", "A bundled model's name, or a model folder.")],
     output: Annotated[str, _output("F.onnx", "The file to write.")],

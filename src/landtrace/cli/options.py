@@ -34,6 +34,8 @@ OPTIONS = {
     "crs": Option(str, "CRS", "The output's CRS, such as EPSG:25832. Default: the input's."),
     "id_field": Option(str, "NAME", "The field that identifies a footprint."),
     "protocol": Option(str, "P", "A named way of scoring, such as a benchmark's."),
+    "kind": Option(str, "image|height|labels", "What a raster is. Default: a guess."),
+    "task": Option(str, "TASK", "What a data set is for. Default: a guess."),
     # Heights
     "ndsm": Option(str, "F", "Height above ground, on any grid."),
     "dsm": Option(str, "F", "A surface model, on any grid. Without --dtm the ground is estimated."),

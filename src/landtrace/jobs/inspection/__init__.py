@@ -1,0 +1,1 @@
+"""What `inspect` finds out about each kind of input."""

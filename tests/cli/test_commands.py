@@ -1,0 +1,58 @@
+"""The commands against the real functions and the manual."""
+
+import inspect
+import re
+import typing
+from pathlib import Path
+
+import pytest
+
+import landtrace
+from landtrace.cli.app import run
+from landtrace.cli.commands import COMMANDS
+from landtrace.cli.options import OPTIONS, RUNNING
+
+# Shared keywords that a function takes with the rest, and that mean nothing to it.
+WITHOUT_EFFECT = {
+    "height": {"crs"},
+    "train": {"crs"},
+    "inspect": {*RUNNING, "crs", "overwrite", "quiet"},
+}
+
+each_command = pytest.mark.parametrize("command", COMMANDS, ids=lambda each: each.call.__name__)
+
+
+def parameters(function):
+    """The names that a function takes, with those of an `Unpack[...]` spelled out."""
+    names = set()
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is not parameter.VAR_KEYWORD:
+            names.add(name)
+        elif typing.get_args(hint := typing.get_type_hints(function)[name]):
+            names |= set(typing.get_args(hint)[0].__annotations__)
+    return names
+
+
+def test_every_public_function_has_a_command():
+    assert {each.call.__name__ for each in COMMANDS} == set(landtrace.__all__) - {"InputError"}
+
+
+@each_command
+def test_a_command_offers_its_functions_parameters(command):
+    name = command.call.__name__
+    offered = parameters(command.call) | set(command.options)
+    taken = parameters(getattr(landtrace, name))
+    assert offered <= taken
+    assert taken - offered <= WITHOUT_EFFECT.get(name, set())
+
+
+def test_no_option_is_unused():
+    assert {name for each in COMMANDS for name in each.options} | {"json"} == set(OPTIONS)
+
+
+@each_command
+def test_the_manual_names_every_option(command, capsys):
+    assert run([command.call.__name__, "--help"]) == 0
+    flags = set(re.findall(r"--[a-z][a-z-]+[a-z]", capsys.readouterr().out))
+    manual = (Path(__file__).parents[2] / "docs" / "commands.md").read_text(encoding="utf-8")
+    assert flags <= set(re.findall(r"--[a-z][a-z-]+[a-z]", manual))
