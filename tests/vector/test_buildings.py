@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -47,7 +48,7 @@ def terraces(seed=0, degrees=17):
     for back in range(45, 140, 36):
         for way in (1, -1):
             walls = 30 + np.cumsum(random.uniform(6, 11, 13))
-            for left, right in zip(walls, walls[1:], strict=False):
+            for left, right in pairwise(walls):
                 houses.append(box(left, back, right, back + way * random.choice([9, 12, 14])))
     return turned(houses, degrees, (90, 90))
 
@@ -77,7 +78,9 @@ def test_right_angled_buildings_get_their_corners(shape, corners, degrees):
 
 
 def test_a_courtyard_is_kept_and_a_pinhole_is_not():
-    found, iou = one(turned([box(20, 20, 60, 55) - box(30, 30, 42, 45) - box(50, 30, 51.6, 31.6)], 25)[0])
+    found, iou = one(
+        turned([box(20, 20, 60, 55) - box(30, 30, 42, 45) - box(50, 30, 51.6, 31.6)], 25)[0]
+    )
     assert [len(ring.coords) - 1 for ring in found.interiors] == [4]
     assert iou > 0.98
 
@@ -121,7 +124,9 @@ def test_terraces_are_parted_and_share_their_walls(monkeypatch, block):
     assert np.median(shapely.get_num_coordinates(found) - 1) <= 8
     rows = shapely.get_parts(shapely.coverage_union_all(found))
     assert len(rows) == 3
-    assert shapely.length(rows).sum() == pytest.approx(shapely.union_all(shapely.buffer(truth, 0.01)).length, rel=0.05)
+    assert shapely.length(rows).sum() == pytest.approx(
+        shapely.union_all(shapely.buffer(truth, 0.01)).length, rel=0.05
+    )
 
 
 def test_blocks_and_threads_do_not_change_the_result(monkeypatch):
@@ -172,7 +177,9 @@ def test_neighbours_stay_apart_when_written_in_degrees(tmp_path, suffix):
     assert_clean(read_features(tmp_path / f"out{suffix}").geometries)
 
 
-@pytest.mark.parametrize(("code", "cell"), [(4326, (7e-6, 6e-6)), (3857, (0.9, 0.9)), (2263, (2, 2))])
+@pytest.mark.parametrize(
+    ("code", "cell"), [(4326, (7e-6, 6e-6)), (3857, (0.9, 0.9)), (2263, (2, 2))]
+)
 def test_angles_and_areas_are_those_of_the_ground(code, cell):
     crs, truth = CRS.from_epsg(code), turned([box(30, 30, 50, 42)], 33)
     shape = reproject(truth, UTM, crs)

@@ -17,8 +17,9 @@ from landtrace.vector.attributes import confidences, roof_heights
 from landtrace.vector.cracks import Cracks, trace_cracks
 from landtrace.vector.outlines import Outlines
 from landtrace.vector.parting import Parted, part_block
-from landtrace.vector.squaring import MAX_OVERSHOOT, MIN_UNIT, to_footprints
+from landtrace.vector.squaring import MIN_UNIT, to_footprints
 from landtrace.vector.tidy import separate, single_valid
+from landtrace.vector.walls import MAX_OVERSHOOT
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 

@@ -21,12 +21,14 @@ from landtrace.scene.grid import Grid
 from landtrace.scene.layer import Layer, occupied
 from landtrace.vector.buildings import Mapper
 from landtrace.vector.cracks import Cracks, trace_cracks
-from landtrace.vector.ragged import Rings, components, to_polygons
+from landtrace.vector.ragged import Rings, components, dot, to_polygons
 
 # Pixels along the side of a block.
 BLOCK = 1024
-# Pixels. Enough to take the stairs out of a slanting border.
-TOLERANCE = 1.0
+# Pixels over which a step is evened out, at most, on either side.
+MAX_SLOPE = 8
+# Pixels. A vertex goes if that moves less than the square of this in area.
+TOLERANCE = 0.9
 # Pixels read around a block, at most, to tell a speck from the tip of something large.
 MAX_MARGIN = 256
 
@@ -159,13 +161,33 @@ class _Tracer:
 
 
 def _vertices(cracks: Cracks, stops: np.ndarray) -> tuple[np.ndarray, Rings]:
-    """The corners of pixels at which a ring turns, gets a new neighbour, or meets a stop."""
+    """The rings' vertices. Those where regions meet, and those on the outside, are pixels' corners."""
     points = cracks.points(0.5 - 0.5j) - (1 + 1j)  # Where each crack begins, less the rim
-    before = cracks.rings.preceding
-    kept = (cracks.side != cracks.side[before]) | (cracks.beyond != cracks.beyond[before])
-    outer = np.flatnonzero(cracks.beyond == 0)
-    kept[outer] |= np.isin(points[outer], stops)
-    return points[kept], Rings(cracks.rings.total(kept))
+    before, outer = cracks.rings.preceding, cracks.beyond == 0
+    junction = cracks.beyond != cracks.beyond[before]
+    junction[outer] |= np.isin(points[outer], stops)
+    kept = junction | (cracks.side != cracks.side[before])
+    return _without_stairs(points[kept], Rings(cracks.rings.total(kept)), (junction | outer)[kept])
+
+
+def _without_stairs(
+    points: np.ndarray, rings: Rings, fixed: np.ndarray
+) -> tuple[np.ndarray, Rings]:
+    """Turn each step of one pixel into a slope between the middles of its treads.
+
+    No line moves by more than half a pixel, so none can cross, and both neighbours do the same.
+    """
+    before, after = rings.preceding, rings.following
+    edge = points[after] - points
+    length = np.abs(edge)
+    step = (length == 1) & ~fixed & ~fixed[after] & (dot(edge[before], edge[after]) > 0)
+    cut = step | step[before]
+    half = np.sign(edge.real) + 1j * np.sign(edge.imag)
+    half *= np.minimum(length / 2, MAX_SLOPE)
+    doubled = np.column_stack([points - half[before] * cut, points + half * cut]).ravel()
+    rings = Rings(rings.sizes * 2)
+    distinct = doubled != doubled[rings.following]
+    return doubled[distinct], Rings(rings.total(distinct))
 
 
 def _ground_areas(polygons: np.ndarray, grid: Grid, block: Window) -> np.ndarray:

@@ -8,7 +8,7 @@ from landtrace.vector.outlines import Outlines, simplify
 from landtrace.vector.party_walls import share_lines, weld
 from landtrace.vector.ragged import Rings, to_polygons
 from landtrace.vector.tidy import single_valid
-from landtrace.vector.walls import Walls, fit_walls, squareness
+from landtrace.vector.walls import MAX_OVERSHOOT, Walls, fit_walls, squareness
 
 # Metres. Squaring works in cells, but with finer ones it would follow every gutter.
 MIN_UNIT = 0.35
@@ -18,8 +18,6 @@ TOLERANCE = 0.35
 MIN_SQUARENESS = 0.12
 # Points round a ring that is too small to tell a circle from a square.
 MIN_ROUND_PERIMETER = 24
-# Cells between a corner and the outline that it stands for, at most.
-MAX_OVERSHOOT = 6.0
 # A squared building whose area changed by more than this share is left as it was traced.
 MAX_AREA_CHANGE = 0.3
 
@@ -64,9 +62,8 @@ def _squared(outlines: Outlines) -> tuple[np.ndarray, Rings]:
 
 
 def _corners(walls: Walls) -> np.ndarray:
-    crossings, (middle, gap) = walls.crossings(), walls.gaps()
-    reach = np.minimum(3 + gap, MAX_OVERSHOOT)
-    return np.where(np.abs(crossings - middle) < reach, crossings, middle)
+    crossings, middle = walls.crossings(), walls.gaps()[0]
+    return np.where(np.abs(crossings - middle) < MAX_OVERSHOOT, crossings, middle)
 
 
 def _replaced(

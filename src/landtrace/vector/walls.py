@@ -21,6 +21,8 @@ TURN_ANGLE = np.radians(22)
 ROUNDING = 6.0
 # Walls in line are one wall, unless the step between them is deeper than this.
 STEP = 1.0
+# A corner is at most this far from the outline that it stands for.
+MAX_OVERSHOOT = 6.0
 # An outline shorter than this shows no more than a box.
 BOX_PERIMETER = 26
 
@@ -190,15 +192,14 @@ def _connected(walls: Walls) -> tuple[Walls, np.ndarray]:
     after = walls.rings.following
     middle, gap = walls.gaps()
     shallow = np.abs(cross(walls.heading, walls.heading[after])) < 0.7
-    apart = shallow & (np.abs(walls.crossings() - middle) > 2 * BEND + gap)
+    turns_back = dot(walls.heading, walls.heading[after]) < 0
+    reach = np.minimum(np.where(turns_back, 4, 2) * BEND + gap, MAX_OVERSHOOT - 1)
+    apart = shallow & (np.abs(walls.crossings() - middle) > reach)
     number = np.arange(len(apart)) + np.cumsum(apart) - apart
     result = walls.take(np.repeat(np.arange(len(apart)), 1 + apart))
     new, heading = number[apart] + 1, walls.heading[apart]
     begin, end = walls.end[apart], walls.begin[after[apart]]
-    # Where the outline turns back, the cross wall closes a wing, and belongs at its far end.
-    turns_back = dot(heading, walls.heading[after[apart]]) < 0
-    beyond = turns_back * np.abs(dot(heading, end - begin)) / 4
-    result.centre[new] = middle[apart] + heading * beyond
+    result.centre[new] = middle[apart]
     result.heading[new] = heading * np.where(cross(heading, end - begin) < 0, -1j, 1j)
     result.weight[new], result.begin[new], result.end[new] = gap[apart] + 0.05, begin, end
     return result, number
