@@ -83,8 +83,8 @@ def _from_file(path: str, grid: Grid) -> "Region":
     if region := Region.over(grid, polygons, features.crs or grid.crs, paths=(name,)):
         return region
     raise InputError(
-        f"{name} does not meet the image, which covers {_text(grid.bounds)} in its own coordinates. "
-        "Check that --aoi is of this place and that its CRS is right."
+        f"{name} does not meet the image, which covers {_text(grid.bounds)} in its own "
+        "coordinates. Check that --aoi is of this place and that its CRS is right."
     )
 
 

@@ -36,13 +36,19 @@ def name_bands(colours: Sequence[str], descriptions: Sequence[str | None]) -> tu
     """Name the bands of a file by their descriptions, else colour tags, else their count."""
     described = [_described(text) for text in descriptions]
     tagged = ["" if tag in ("gray", "undefined", "palette") else _spelled(tag) for tag in colours]
-    # GDAL tags any three or four bytes as RGB(A), so a description that names a colour wins.
+    # GDAL tags any three or four bytes as RGB(A), so descriptions that say otherwise win.
+    pairs = list(zip(described, tagged, strict=True))
+    overruled = any(text in _SPELLINGS and tag not in (text, "", ALPHA) for text, tag in pairs)
     names = [
-        text if text in _SPELLINGS else (tag if tag not in described else "") or text
-        for text, tag in zip(described, tagged, strict=True)
+        text if text in _SPELLINGS or (overruled and tag != ALPHA) else tag or text
+        for text, tag in pairs
     ]
     usual = _BY_COUNT.get(len(names) - names.count(ALPHA), ())
-    if all(name == expected or name not in _SPELLINGS for name, expected in zip(names, usual)):  # noqa: B905
+    if set(names[:3]) == set(RGB):
+        usual = (*names[:3], *usual[3:])
+    if all(
+        name == guess or name not in _SPELLINGS for name, guess in zip(names, usual, strict=False)
+    ):
         names[: len(usual)] = usual
     return tuple(
         name if name and names.count(name) == 1 else f"band{number}"

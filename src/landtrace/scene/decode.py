@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from rasterio.enums import MaskFlags
+from rasterio.errors import RasterioIOError
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
@@ -24,9 +26,9 @@ class Channels:
     value_range: tuple[float, float] | None = None
 
 
-def may_have_holes(header: Header, channels: Channels) -> bool:
+def has_holes_in_values(header: Header, channels: Channels) -> bool:
     """Whether pixels must be decoded to know if they are valid."""
-    declared = header.has_mask or channels.alpha or header.nodata[channels.bands[0] - 1] is not None
+    declared = channels.alpha or header.nodata[channels.bands[0] - 1] is not None
     return bool(declared or header.dtype.kind == "f")
 
 
@@ -55,11 +57,21 @@ def decode(
     if channels.alpha:
         valid &= planes[channels.alpha] > 0
     if header.has_mask:
-        valid &= dataset.read_masks(1, window=window, out_shape=shape) > 0
+        valid &= read_mask(dataset, window, shape)
     chosen = [planes[number] for number in channels.bands]
     if channels.value_range:
         chosen = [to_bytes(plane, channels.value_range) for plane in chosen]
     return masked(_interleaved(chosen), valid)
+
+
+def read_mask(
+    dataset: DatasetReader, window: Window, shape: tuple[int, int] | None = None
+) -> np.ndarray:
+    """Where the file's mask band says that pixels are valid."""
+    # GDAL carries on without a mask that it fails to fetch.
+    if MaskFlags.per_dataset not in dataset.mask_flag_enums[0]:
+        raise RasterioIOError("its mask cannot be read")
+    return dataset.read_masks(1, window=window, out_shape=shape) > 0
 
 
 def to_bytes(plane: np.ndarray, value_range: tuple[float, float]) -> np.ndarray:

@@ -80,6 +80,8 @@ def _folder_format(path: Location, declared: Declared) -> Header:
 
 def _without_indexes(headers: list[Header]) -> list[Header]:
     """Keep a VRT or the files in the folder that it is made of, whichever is georeferenced."""
+    if not any(_suffix(header) == ".vrt" for header in headers):
+        return headers
     placed = {Path(h.name).resolve(): h.grid.georeferenced for h in headers if _suffix(h) != ".vrt"}
     dropped: set[Path] = set()
     for header in headers:
@@ -87,7 +89,7 @@ def _without_indexes(headers: list[Header]) -> list[Header]:
             sources = {Path(file).resolve() for file in header.files} & placed.keys()
             is_index = sources and all(placed[source] for source in sources)
             dropped |= {Path(header.name).resolve()} if is_index else sources
-    return [h for h in headers if Path(h.name).resolve() not in dropped] if dropped else headers
+    return [h for h in headers if Path(h.name).resolve() not in dropped]
 
 
 def _pass_over(header: Header, is_stray: bool, count: int) -> None:

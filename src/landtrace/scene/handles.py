@@ -17,10 +17,10 @@ from rasterio.io import DatasetReader
 from landtrace.errors import InputError
 from landtrace.scene.location import (
     display_name,
+    guard_secrets,
     is_remote,
-    keep_secrets_out_of_logs,
+    scrubbed,
 )
-from landtrace.wording import without_secrets
 
 T = TypeVar("T")
 
@@ -82,7 +82,9 @@ def _pool() -> _Pool:
     return _pools.setdefault(os.getpid(), _Pool())
 
 
-def with_dataset(path: str, use: Callable[[DatasetReader], T], keep_as: str | None = None) -> T:
+def with_dataset(
+    path: str, use: Callable[[DatasetReader], T], keep_as: str | None = None, **open_options: str
+) -> T:
     """Call `use` on the open raster. With `keep_as`, the handle is pooled under that key.
 
     A remote file is opened again and `use` repeated after a failure. What still fails becomes an
@@ -91,13 +93,13 @@ def with_dataset(path: str, use: Callable[[DatasetReader], T], keep_as: str | No
     _bound_gdal_cache()
     remote = is_remote(path)
     if remote:
-        keep_secrets_out_of_logs()
+        guard_secrets(path)
     pauses = list(RETRY_PAUSES if remote else ())
     while True:
         dataset = _pool().take(keep_as) if keep_as else None
         with rasterio.Env(**(_REMOTE_OPTIONS if remote else _LOCAL_OPTIONS)):
             try:
-                dataset = dataset or rasterio.open(path, sharing=False)
+                dataset = dataset or rasterio.open(path, sharing=False, **open_options)
                 result = use(dataset)
                 if keep_as:
                     _pool().give(keep_as, dataset)
@@ -128,7 +130,7 @@ def _bound_gdal_cache() -> None:
 def _first_cause(error: BaseException) -> str:
     while error.__cause__ is not None:
         error = error.__cause__
-    return " ".join(without_secrets(str(error)).split()).rstrip(".")
+    return " ".join(scrubbed(str(error)).split()).rstrip(".")
 
 
 def _explain(path: str, cause: str, opened: bool) -> str:

@@ -1,6 +1,7 @@
 """What a raster file says of itself, checked once so that reading can trust it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -53,7 +54,14 @@ class Header:
 def read_header(path: Location, declared: Declared) -> Header:
     """Open a raster file or URL, and refuse it if it is damaged, unplaceable or too large."""
     location = locate(path)
-    return with_dataset(location, lambda dataset: _describe(dataset, location, declared))
+    served = remote_stamp(location) if is_remote(location) else None
+
+    def describe() -> Header:
+        return with_dataset(
+            location, lambda dataset: _describe(dataset, location, declared, served)
+        )
+
+    return _agreed(describe) if is_remote(location) else describe()
 
 
 def check_size(name: str, grid: Grid) -> None:
@@ -65,7 +73,22 @@ def check_size(name: str, grid: Grid) -> None:
         )
 
 
-def _describe(dataset: DatasetReader, location: str, declared: Declared) -> Header:
+def _agreed(describe: Callable[[], Header]) -> Header:
+    """A header that was fetched three times running.
+
+    When a connection drops, GDAL carries on without the tags that it missed, such as the CRS.
+    """
+    headers = [describe(), describe()]
+    while len(headers) < 30:
+        headers.append(describe())
+        if len({digest(header) for header in headers[-3:]}) == 1:
+            return headers[-1]
+    raise InputError(
+        f"{headers[0].name} cannot be read: the connection keeps dropping. Download it."
+    )
+
+
+def _describe(dataset: DatasetReader, location: str, declared: Declared, served: object) -> Header:
     name = display_name(location)
     _check_bands(dataset, name)
     check_size(name, Grid(Affine.identity(), dataset.width, dataset.height))
@@ -78,7 +101,7 @@ def _describe(dataset: DatasetReader, location: str, declared: Declared) -> Head
         location=location,
         name=name,
         files=files,
-        stamp=digest(name, _version(dataset, location, files)),
+        stamp=digest(name, served or _version(dataset, files)),
         grid=_place(dataset, name, declared),
         dtype=np.result_type(*dataset.dtypes),
         colours=colours,
@@ -115,13 +138,11 @@ def _check_bands(dataset: DatasetReader, name: str) -> None:
         raise InputError(f"{name} holds complex numbers. Convert it to amplitude first.")
 
 
-def _version(dataset: DatasetReader, location: str, files: tuple[str, ...]) -> object:
+def _version(dataset: DatasetReader, files: tuple[str, ...]) -> object:
     """What tells this version of the file, and of its sidecars and sources, from others."""
     stamps = [(file, local_stamp(file)) for file in files]
-    if not is_remote(location) and stamps[0][1]:
+    if stamps[0][1]:
         return stamps
-    if is_remote(location) and (stamp := remote_stamp(location)):
-        return stamp
     # With no date to go by, the pixels along the diagonal stand for the file.
     corners = [(dataset.height * n // 6, dataset.width * n // 6) for n in (1, 3, 5)]
     pixels = [dataset.read(1, window=((y, y + 256), (x, x + 256))).tobytes() for y, x in corners]

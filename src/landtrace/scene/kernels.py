@@ -13,15 +13,18 @@ _Filter = Callable[[np.ndarray], np.ndarray]
 
 
 def resize(patch: Patch, shape: tuple[int, int]) -> Patch:
-    """The same ground in `shape`: the mean where pixels merge, interpolated where they part."""
+    """The same ground in `shape`: the mean where two or more pixels merge, else interpolated."""
     rows, columns = patch.valid.shape
     if (rows, columns) == shape:
         return patch
-    shrunk = min(rows, shape[0]), min(columns, shape[1])
-    if shrunk not in ((rows, columns), shape):  # OpenCV averages only if neither side grows.
-        return resize(resize(patch, shrunk), shape)
+    # Under a factor of 2, interpolating misses no pixel and is four times as fast as the mean.
+    merged = tuple(
+        new if old >= 2 * new else old for old, new in zip((rows, columns), shape, strict=True)
+    )
+    if merged not in ((rows, columns), shape):
+        return resize(resize(patch, (merged[0], merged[1])), shape)
     size = shape[::-1]
-    method = cv2.INTER_AREA if shrunk == shape else cv2.INTER_LINEAR
+    method = cv2.INTER_AREA if merged == shape else cv2.INTER_LINEAR
 
     def scale(array: np.ndarray) -> np.ndarray:
         return cv2.resize(array, size, interpolation=method)
@@ -29,10 +32,24 @@ def resize(patch: Patch, shape: tuple[int, int]) -> Patch:
     if patch.valid.all():
         return Patch(_filtered(scale, patch.values), np.ones(shape, bool))
     values, valid = _normalised(scale, patch)
-    if method == cv2.INTER_LINEAR:
-        mask = patch.valid.astype(np.uint8)
-        valid &= cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST_EXACT).view(bool)
+    if shape[0] > rows or shape[1] > columns:  # Else holes would shrink by half a pixel.
+        down, across = (
+            (2 * np.arange(new) + 1) * old // (2 * new)
+            for old, new in ((rows, shape[0]), (columns, shape[1]))
+        )
+        valid &= patch.valid.take(across, axis=1).take(down, axis=0)
     return masked(values, valid)
+
+
+def flipped(patch: Patch, across: bool, down: bool) -> Patch:
+    """The patch mirrored left to right, top to bottom, or both."""
+    code = -1 if across and down else int(across)
+    return _rearranged(lambda array: cv2.flip(array, code), patch)
+
+
+def transposed(patch: Patch) -> Patch:
+    """The patch with rows for columns."""
+    return _rearranged(cv2.transpose, patch)
 
 
 def remap(patch: Patch, x: np.ndarray, y: np.ndarray) -> Patch:
@@ -57,6 +74,10 @@ def masked(values: np.ndarray, valid: np.ndarray) -> Patch:
 def pixels(values: np.ndarray) -> np.ndarray:
     """A (rows, columns) view with one item for all a pixel's channels, which NumPy moves faster."""
     return values.view(f"V{values.shape[2] * values.itemsize}")[..., 0]
+
+
+def _rearranged(function: _Filter, patch: Patch) -> Patch:
+    return Patch(_filtered(function, patch.values), function(patch.valid.view(np.uint8)).view(bool))
 
 
 def _filtered(function: _Filter, values: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ class Region:
     def over(
         cls, grid: Grid, polygons: np.ndarray, crs: CRS | None, paths: tuple[str, ...] = ()
     ) -> "Region | None":
-        """The parts of valid polygons in `crs` that lie near `grid`, in its CRS; None if none do."""
+        """The parts of valid polygons that lie near `grid`, in its CRS; None if none meets it."""
         # Cut first: a country's outline has no place in a town's projection.
         near = cls(polygons, crs)._near(grid.padded(max(grid.shape) // 16 + 1))
         if len(near) and grid.crs is not None and not same_crs(crs, grid.crs):

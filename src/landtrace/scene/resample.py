@@ -1,7 +1,7 @@
 """The one resampler: pixels on one grid, read on another.
 
 Only valid pixels are averaged, and a pixel's value does not depend on the window it is read in
-(but for rounding). A shrunk pixel is valid if any pixel under it is.
+(but for rounding). A shrunk pixel is valid if any pixel that it draws on is.
 """
 
 import math
@@ -16,7 +16,7 @@ from rasterio.windows import Window
 
 from landtrace.scene.crs import same_crs
 from landtrace.scene.grid import TOLERANCE, Grid
-from landtrace.scene.kernels import remap, resize
+from landtrace.scene.kernels import flipped, remap, resize, transposed
 from landtrace.scene.layer import Patch
 
 # A read of more source pixels than this is done in halves.
@@ -117,12 +117,12 @@ class _Resampler:
         if abs(matrix.a) < abs(matrix.b):
             swapped = target.transform @ Affine(0, 1, 0, 1, 0, 0)
             turned = replace(target, transform=swapped, width=target.height, height=target.width)
-            return Patch(*(np.ascontiguousarray(a.swapaxes(0, 1)) for a in self.read(turned)))
+            return transposed(self.read(turned))
         if matrix.a < 0 or matrix.e < 0:
             x, y = (-1 if step < 0 else 1 for step in (matrix.a, matrix.e))
             flip = Affine(x, 0, target.width * (x < 0), 0, y, target.height * (y < 0))
             patch = self.read(replace(target, transform=target.transform @ flip))
-            return Patch(*(np.ascontiguousarray(a[::y, ::x]) for a in patch))
+            return flipped(patch, x < 0, y < 0)
         across = _whole_span(matrix.c, matrix.a, target.width)
         down = _whole_span(matrix.f, matrix.e, target.height)
         if across and down:

@@ -10,7 +10,6 @@ from landtrace import limits
 from landtrace.errors import InputError
 from landtrace.scene.grid import Grid
 from landtrace.scene.layer import Layer, blocks_touching, digest, occupied
-from landtrace.scene.mosaic import Raster
 from landtrace.scene.pairing import laid_over, name_of
 
 if TYPE_CHECKING:
@@ -80,7 +79,7 @@ class Scene:
         if self.before is not None:
             earlier = set(occupied(self.before, grid, size))
             blocks = [block for block in blocks if block in earlier]
-        if any(isinstance(part, Raster) and part.striped for part in self._parts):
+        if any(getattr(part, "striped", False) for part in self._parts):
             return blocks
         shrink = max(self.grid.shape) / max(grid.shape)
         panel = size * max(4, round(_PANEL / (size * max(shrink, 1) ** 2)))
@@ -107,10 +106,9 @@ class Scene:
         """Where a result counts, pixel for pixel. Files that can have no holes are not decoded."""
         valid = np.ones(grid.shape, bool) if self.aoi is None else self.aoi.mask(grid)
         for layer in (self.image, self.before):
-            if isinstance(layer, Raster):
-                valid &= layer.read_valid(grid)
-            elif layer is not None:
-                valid &= layer.read(grid).valid
+            if layer is not None:
+                cheap = getattr(layer, "read_valid", None)
+                valid &= cheap(grid) if cheap else layer.read(grid).valid
         return valid
 
 
@@ -130,8 +128,8 @@ def _check_resolution(layer: Layer, pixel_size_m: float) -> None:
     if grid.resolution > coarsest * 1.02:
         raise InputError(
             f"{name} is too coarse for this model: its pixels are {grid.resolution:,.2f} m, and "
-            f"the model works at {pixel_size_m:.2g} m. Use imagery of {coarsest:.2g} m or finer, or "
-            "train a model at this resolution."
+            f"the model works at {pixel_size_m:.2g} m. Use imagery of {coarsest:.2g} m or finer, "
+            "or train a model at this resolution."
         )
     if grid.resolution < limits.MIN_PIXEL_SIZE_M:
         raise InputError(

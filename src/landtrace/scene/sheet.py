@@ -1,18 +1,20 @@
 """One raster file as a layer. Each part is decoded once, by whichever thread needs it first."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
+from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from landtrace.scene.cache import Piece, piece_cache
-from landtrace.scene.decode import Channels, decode, may_have_holes
+from landtrace.scene.decode import Channels, decode, has_holes_in_values, read_mask
 from landtrace.scene.grid import Grid
 from landtrace.scene.handles import with_dataset
 from landtrace.scene.header import Header
+from landtrace.scene.kernels import masked
 from landtrace.scene.layer import Patch, WindowIndex, digest, shared_slices
 from landtrace.scene.resample import resample, steps
 from landtrace.scene.storage import PIECE
@@ -21,6 +23,10 @@ from landtrace.scene.storage import PIECE
 OVERVIEWS_FROM = 4
 # Overviews of class codes may have been averaged, so they serve only for thumbnails.
 _LABEL_OVERVIEWS_FROM = 32
+# Neighbouring reads are taken to share up to this many pixels.
+_OVERLAP = 128
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -69,24 +75,33 @@ class Sheet:
 
     def read_window(self, window: Window, reduction: int = 1) -> Patch:
         """A window inside the file's grid, or inside that grid scaled by `reduction`."""
-        shape = window.height, window.width
-        values = np.zeros((*shape, len(self.channels.bands)), self.dtype)
+        storage = self.header.storage
+        allocate = np.empty if storage.filled is None else np.zeros
+        values = allocate((window.height, window.width, len(self.channels.bands)), self.dtype)
         valid = self._filled(window, reduction)
-        for place, piece in self._pieces(window, reduction):
+        for place, piece in self._pieces(self._places(window, reduction), reduction):
             here, there = shared_slices(window, place)
             values[here] = piece.values[there]
             if piece.valid is not None:
                 valid[here] &= piece.valid[there]
-        return Patch(values, valid)
+            # Windows move right and down, so only those two edges are read again.
+            left_over = min(window.height - here[0].stop, window.width - here[1].stop)
+            if left_over >= _OVERLAP and not storage.striped:
+                piece_cache().spend(self._key(place, reduction))
+        return Patch(values, valid) if storage.filled is None else masked(values, valid)
 
     def valid_window(self, window: Window) -> np.ndarray:
-        """Which pixels of a window are valid, decoding them only if the file may have holes."""
+        """Which pixels of a window are valid. It decodes only what may have holes not yet seen."""
         valid = self._filled(window, 1)
-        if may_have_holes(self.header, self.channels):
-            for place, piece in self._pieces(window, 1):
-                if piece.valid is not None:
+        if has_holes_in_values(self.header, self.channels):
+            for place in self._places(window, 1):
+                known = piece_cache().get_valid(self._key(place, 1), (place.height, place.width))
+                holes = next(self._pieces([place], 1))[1].valid if known is None else known
+                if isinstance(holes, np.ndarray):
                     here, there = shared_slices(window, place)
-                    valid[here] &= piece.valid[there]
+                    valid[here] &= holes[there]
+        elif self.header.has_mask:
+            valid &= self._with_dataset(lambda dataset: read_mask(dataset, window))
         return valid
 
     def _reduction_for(self, grid: Grid) -> int:
@@ -120,68 +135,73 @@ class Sheet:
                 mask[shared_slices(window, place)[0]] = True
         return mask
 
-    def _pieces(self, window: Window, reduction: int) -> Iterator[tuple[Window, Piece]]:
-        """The pieces under a window, with their places."""
+    def _places(self, window: Window, reduction: int) -> list[Window]:
+        """The windows of the pieces under a window."""
         rows, columns = self.header.storage.unit
         if self.header.storage.striped:
             columns = 2 * PIECE
+        height, width = (-(-size // reduction) for size in self.grid.shape)
         (top, bottom), (left, right) = window.toranges()
-        places = [
-            Window(x, y, columns, rows)
+        places = (
+            Window(x, y, min(columns, width - x), min(rows, height - y))
             for y in range(top - top % rows, bottom, rows)
             for x in range(left - left % columns, right, columns)
-        ]
-        waiting = [place for place in places if self._holds(place, reduction)]
-        # First what no other thread is decoding, so that threads share the work and rarely wait.
-        for wait in (self.header.storage.sequential, True):
-            places, waiting = waiting, []
-            for place in places:
-                if (piece := self._piece(place, reduction, wait)) is None:
-                    waiting.append(place)
-                else:
-                    height, width = piece.values.shape[:2]
-                    yield Window(place.col_off, place.row_off, width, height), piece
+        )
+        return [place for place in places if self._holds(place, reduction)]
+
+    def _key(self, place: Window, reduction: int) -> tuple[str, int, int, int]:
+        return self.key, reduction, place.row_off, place.col_off
+
+    def _pieces(self, places: list[Window], reduction: int) -> Iterator[tuple[Window, Piece]]:
+        """First those that no other thread is decoding, so that threads share the work."""
+        busy = []
+        for place in places:
+            if piece := self._piece(place, reduction, wait=self.header.storage.sequential):
+                yield place, piece
+            else:
+                busy.append(place)
+        for place in busy:
+            if piece := self._piece(place, reduction, wait=True):
+                yield place, piece
 
     def _piece(self, place: Window, reduction: int, wait: bool) -> Piece | None:
         """A piece from the cache or the file; None if another thread is on it and not `wait`."""
-        cache, storage = piece_cache(), self.header.storage
-        key = self.key, reduction, place.row_off, place.col_off
+        cache, storage, key = piece_cache(), self.header.storage, self._key(place, reduction)
         if piece := cache.get(key):
             return piece
+        # One thread at a time has a sequential file, a row of strips, or a tile.
         lock = cache.decoding(key[: 1 if storage.sequential else 3 if storage.striped else 4])
         if not lock.acquire(blocking=wait):
             return None
         try:
-            if piece := cache.get(key):
-                return piece
-            pieces = self._decode(place, reduction)
-            for column, piece in pieces.items():
-                cache.put((*key[:3], column), piece)
-            return pieces[place.col_off]
+            return cache.get(key) or self._decode(place, reduction)
         finally:
             lock.release()
 
-    def _decode(self, place: Window, reduction: int) -> dict[int, Piece]:
-        """The piece at `place`, and in a striped file all beside it, by their first column."""
-        header, storage = self.header, self.header.storage
-        unit = place
-        if storage.striped:
-            unit = Window(0, place.row_off, math.ceil(self.grid.width / reduction), place.height)
+    def _decode(self, wanted: Window, reduction: int) -> Piece:
+        """Decode and keep a piece, and in a striped file all those beside it."""
+        cache, header, unit = piece_cache(), self.header, wanted
+        if header.storage.striped:
+            unit = Window(0, wanted.row_off, -(-self.grid.width // reduction), wanted.height)
         window = self.grid.clip(_enlarged(unit, reduction))
-        whole_file = (window.height, window.width) == self.grid.shape
-        values, valid = with_dataset(
-            header.location,
-            lambda dataset: decode(dataset, header, self.channels, window, reduction),
-            keep_as=None if whole_file else header.stamp,
+        values, valid = self._with_dataset(
+            lambda d: decode(d, header, self.channels, window, reduction)
         )
         pieces = {}
-        for left in range(0, valid.shape[1], place.width):
-            part = np.s_[:, left : left + place.width]
+        for place in self._places(unit, reduction):
+            part = shared_slices(unit, place)[0]
             holes = None if valid[part].all() else valid[part].copy()
-            pieces[unit.col_off + left] = Piece(
-                np.ascontiguousarray(values[part]), holes, storage.dear
-            )
-        return pieces
+            pieces[place] = Piece(np.ascontiguousarray(values[part]), holes, header.storage.dear)
+            cache.put(self._key(place, reduction), pieces[place])
+            if reduction == 1 and has_holes_in_values(header, self.channels):
+                cache.put_valid(self._key(place, reduction), holes)
+        return pieces[wanted]
+
+    def _with_dataset(self, use: Callable[[DatasetReader], T]) -> T:
+        rows, columns = self.header.storage.unit
+        one_piece = self.grid.height <= rows and self.grid.width <= columns
+        keep_as = None if one_piece else self.header.stamp
+        return with_dataset(self.header.location, use, keep_as, **self.header.storage.open_options)
 
 
 def _enlarged(window: Window, factor: int) -> Window:

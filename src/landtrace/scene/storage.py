@@ -34,6 +34,7 @@ class Storage:
     dear: bool
     reductions: tuple[int, ...]
     filled: tuple[Window, ...] | None
+    open_options: dict[str, str]
 
 
 def describe_storage(dataset: DatasetReader, name: str) -> Storage:
@@ -61,6 +62,10 @@ def describe_storage(dataset: DatasetReader, name: str) -> Storage:
         dear=striped or dataset.driver.startswith("JP2"),
         reductions=_reductions(dataset, jpeg_tiles=tiff and "JPEG" in compression),
         filled=_filled(dataset),
+        # Looking up the CRS is three quarters of the time of opening a GeoTIFF again.
+        open_options={"driver": "GTiff", "GEOREF_SOURCES": "NONE"}
+        if tiff and len(dataset.files) == 1
+        else {},
     )
 
 
@@ -76,11 +81,20 @@ def check_complete(dataset: DatasetReader, name: str) -> None:
     elif dataset.driver == "ENVI" and "file_compression" not in dataset.tags(ns="ENVI"):
         # GDAL would read the missing part as zeros.
         needed = math.prod(dataset.shape) * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
+    elif dataset.driver == "PNG" and b"IEND" not in _tail(name):
+        # GDAL reads a small one whole, and does not notice.
+        needed = Path(name).stat().st_size + 1
     if (size := Path(name).stat().st_size) < needed:
         raise InputError(
-            f"{name} is truncated: it has {size:,} bytes of at least {needed:,}. "
+            f"{name} is truncated: it ends early, at {size:,} bytes. "
             "Copy, download or export it again."
         )
+
+
+def _tail(name: str) -> bytes:
+    with Path(name).open("rb") as file:
+        file.seek(max(0, Path(name).stat().st_size - 2**16))
+        return file.read()
 
 
 def _whole_blocks(size: int, block: int) -> int:
