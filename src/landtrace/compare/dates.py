@@ -1,0 +1,175 @@
+"""Decides what changed in one block, from everything that the two dates show there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from landtrace.compare.likeness import is_blank, likeness
+from landtrace.compare.regions import Components, Region, widen, without_slivers
+
+# The other date lacks a building if its mean probability there is below this.
+ABSENT = 0.35
+# The least certainty that is reported as a change, of a whole building and of a part.
+CERTAIN, CERTAIN_OF_PART = 0.2, 0.4
+# Likeness up to which places are unrelated, and from which they are the same.
+UNRELATED, ALIKE = 0.2, 0.6
+# A trained model is overruled only by pictures that are all but identical.
+IDENTICAL = 0.8
+# Metres: a narrower part of a building is a leaning wall or a loose outline.
+PART_WIDTH = 4.0
+# Metres of height: a storey is more than the first, and the second is the noise of a survey.
+STOREY, LEVEL = 1.8, 0.5
+
+
+class Code(IntEnum):
+    """The values of a change raster."""
+
+    UNCHANGED = 0
+    CHANGED = 1
+    NEW = 2
+    DEMOLISHED = 3
+    ALTERED = 4
+
+
+@dataclass(frozen=True)
+class Date:
+    """One date of a block: building and edge probabilities (0..255), and its brightness on call."""
+
+    building: np.ndarray
+    edge: np.ndarray
+    read_picture: Callable[[], np.ndarray]
+
+    @cached_property
+    def picture(self) -> np.ndarray:
+        """The brightness, which is decoded only if something may have changed."""
+        return self.read_picture()
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known of a block whose pixels are `metres` wide. `rise` is metres gained, or NaN."""
+
+    before: Date
+    after: Date
+    seen: np.ndarray
+    metres: float
+    rise: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Change:
+    """One changed place. `strength` (0..255, block-sized) falls through 128 at its outline."""
+
+    region: Region
+    code: Code
+    confidence: float
+    strength: np.ndarray
+
+
+def changes_of_buildings(evidence: Evidence, threshold: float, min_area: float) -> list[Change]:
+    """Buildings, and large parts of buildings, that one date has and the other surely lacks."""
+    least = min_area / evidence.metres**2
+    before, after = evidence.before, evidence.after
+    gone = _only_on(before, after, Code.DEMOLISHED, evidence, threshold, least)
+    return gone + _only_on(after, before, Code.NEW, evidence, threshold, least)
+
+
+def changes_of_ground(
+    evidence: Evidence, changed: np.ndarray, threshold: float, min_area: float
+) -> list[Change]:
+    """The places that a trained model marks in `changed`, typed by the buildings there."""
+    strength = _centred(changed, threshold)
+    parts = Components((strength > 127) & evidence.seen)
+    confidence = parts.mean(changed) / 255
+    was, now = (parts.mean(date.building) / 255 for date in (evidence.before, evidence.after))
+    return [
+        Change(region, _type_of(was[number], now[number]), confidence[number], strength)
+        for number, region in parts.regions(parts.pixels * evidence.metres**2 >= min_area)
+        if likeness(region, evidence.after.picture, evidence.before.picture) < IDENTICAL
+    ]
+
+
+def changes_of_height(evidence: Evidence, known: list[Change], min_area: float) -> list[Change]:
+    """Roofs that rose or fell by a storey, outside the changes that are `known`."""
+    if evidence.rise is None:
+        return []
+    roofs = np.maximum(evidence.before.building, evidence.after.building)
+    free = evidence.seen.copy()
+    for change in known:
+        free[change.region.box] &= ~widen(change.region.mask, 2)
+    changes = []
+    for moved in (evidence.rise >= STOREY, evidence.rise <= -STOREY):
+        moved = without_slivers(moved & free & widen(roofs > 64, 2), 3 / evidence.metres)
+        parts, strength = Components(moved), moved.view(np.uint8) * 255
+        roofed = parts.mean(roofs) / 255
+        large = parts.pixels * evidence.metres**2 >= max(min_area, PART_WIDTH**2)
+        for number, region in parts.regions(large & (roofed >= 0.4)):
+            # A crown that grew over a roof is rough; a storey lifts it evenly.
+            low, middle, high = np.percentile(np.abs(region.of(evidence.rise)), (25, 50, 75))
+            confidence = roofed[number] * min(middle / 2.5, 1) * (low / high)
+            if confidence >= CERTAIN:
+                changes.append(Change(region, Code.ALTERED, confidence, strength))
+    return changes
+
+
+def _only_on(
+    own: Date, other: Date, code: Code, evidence: Evidence, threshold: float, least: float
+) -> list[Change]:
+    strength = _centred(own.building, threshold)
+    roofs = (strength > 127) & evidence.seen
+    missing = roofs & (other.building < 255 * ABSENT)
+    if not missing.any():
+        return []
+    # The edge band parts neighbours, and what it leaves is safe from a misfit of a pixel or two.
+    cores = roofs & (own.edge < 128)
+    buildings, band = Components(cores), roofs & ~cores
+    lacking = buildings.mean(other.building) < 255 * ABSENT
+    found = []
+    for _, core in buildings.regions(lacking):
+        whole = Region(core.box, core.mask | core.grown(2, band).mask)
+        if whole.pixels >= least:
+            found.append((whole, code, CERTAIN))
+    standing = widen(buildings.paint(~lacking), 1) & missing
+    parts = Components(without_slivers(standing, PART_WIDTH / evidence.metres))
+    for _, part in parts.regions(parts.pixels >= least):
+        found.append((part.grown(1, missing), Code.ALTERED, CERTAIN_OF_PART))
+    return [
+        Change(region, kind, certainty, strength)
+        for region, kind, needed in found
+        if (certainty := _certainty(region, own, other, evidence.rise, needed)) >= needed
+    ]
+
+
+def _certainty(
+    region: Region, own: Date, other: Date, rise: np.ndarray | None, needed: float
+) -> float:
+    """How sure it is that the roof which `own` shows in the region is not there on `other`."""
+    contrast = float(region.of(own.building).mean() - region.of(other.building).mean()) / 255
+    moved = np.abs(region.of(rise)) if rise is not None else np.array([np.nan])
+    if contrast < needed or np.mean(moved < LEVEL) > 0.75:
+        return 0.0
+    if is_blank(region.of(other.picture)) and not is_blank(region.of(own.picture)):
+        return 0.0
+    alike = likeness(region, own.picture, other.picture)
+    certainty = contrast * min(max((ALIKE - alike) / (ALIKE - UNRELATED), 0), 1)
+    # If the heights agree and the pictures do not, it is for `changes_of_height` to call altered.
+    return (1 + certainty) / 2 if certainty and np.mean(moved >= STOREY) > 0.5 else certainty
+
+
+def _type_of(was: float, now: float) -> Code:
+    """The kind of a change, from the mean building probability before and after."""
+    if max(was, now) < 0.4:
+        return Code.CHANGED
+    if abs(now - was) >= 0.3:
+        return Code.NEW if now > was else Code.DEMOLISHED
+    return Code.ALTERED if min(was, now) >= 0.5 else Code.CHANGED
+
+
+def _centred(probability: np.ndarray, threshold: float) -> np.ndarray:
+    """Probabilities stretched so that the threshold lies between 127 and 128."""
+    table = np.interp(np.arange(256), (0, 255 * threshold, 255), (0, 127.5, 255))
+    return cv2.LUT(probability, np.rint(table).astype(np.uint8))

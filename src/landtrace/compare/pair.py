@@ -1,0 +1,147 @@
+"""Two dates of one place: laid on each other, run through the models, and compared."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from rasterio.windows import Window
+
+from landtrace.compare.changes import Changes, Judge, Observation
+from landtrace.errors import InputError
+from landtrace.model.folder import Model
+from landtrace.predict.rasters import seen
+from landtrace.predict.run import Prediction, predict
+from landtrace.predict.work import Work
+from landtrace.scene.coregister import ShiftField, measure_shift
+from landtrace.scene.grid import Grid
+from landtrace.scene.layer import Layer, blocks_touching, digest, occupied
+from landtrace.scene.pairing import name_of
+from landtrace.scene.scene import Scene
+from landtrace.scene.views import Confined, Shifted
+
+# The imagery is kept this many times as coarse as the network saw it, to compare its looks.
+_PICTURE_SHRINK = 2
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the user may choose of a comparison. `surfaces` are the earlier and the later DSM."""
+
+    threshold: float
+    min_area: float
+    surfaces: tuple[Layer, Layer] | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What changed in a scene whose earlier image has been moved onto the later one."""
+
+    scene: Scene
+    changes: Changes
+    judge: Judge
+    probability: Prediction
+    predicted: tuple[tuple[Prediction, Scene], ...]
+
+    def seen(self, grid: Grid) -> np.ndarray:
+        """Where both dates show the ground, on a part of the scene's own grid."""
+        return np.logical_and.reduce([seen(*each, grid) for each in self.predicted])
+
+    def shares_ground(self) -> bool:
+        """Whether any pixel is seen on both dates."""
+        grid = self.scene.grid
+        return any(self.seen(grid.window(each)).any() for each in self.scene.blocks(grid, 1024))
+
+
+def pair_up(before: Layer, after: Layer) -> Scene:
+    """The two dates as one scene. Refuses two that cannot be placed on each other."""
+    if before.grid.georeferenced != after.grid.georeferenced:
+        placed, loose = (before, after) if before.grid.georeferenced else (after, before)
+        raise InputError(
+            f"{name_of(placed)} is georeferenced and {name_of(loose)} is not, so they cannot be "
+            "laid on each other. Georeference both, or give --input-crs if only a CRS is missing."
+        )
+    scene = Scene(after, before)
+    assert scene.before is not None
+    if not (after.grid.overlaps(scene.before.grid) and scene.blocks(after.grid, _cell(after))):
+        raise apart(before, after)
+    return scene
+
+
+def apart(before: Layer, after: Layer) -> InputError:
+    """The error for two dates with no ground in common."""
+    return InputError(
+        f"{name_of(before)} and {name_of(after)} do not overlap: no ground is seen in both. "
+        "Give two images of the same place, and check the CRS of each."
+    )
+
+
+def register(scene: Scene, work: Work) -> ShiftField:
+    """Where the scene's earlier image shows the ground of the later. A resumed job has it kept."""
+    assert scene.before is not None
+    kept = work.folder / f"{digest('shift', scene.fingerprint)}.npy"
+    shared = Confined(scene.image, scene.grid, scene.blocks(scene.grid, _cell(scene.image)))
+    return measure_shift(scene.before, shared, work.map, kept)
+
+
+def moved(scene: Scene, field: ShiftField) -> Scene:
+    """The scene with its earlier image moved onto the later one."""
+    assert scene.before is not None
+    return replace(scene, before=Shifted(scene.before, field))
+
+
+def compare_buildings(scene: Scene, model: Model, settings: Settings, work: Work) -> Comparison:
+    """Find change with no change labels: map the buildings of each date, and compare them."""
+    dates = _dates(scene, scene.blocks(scene.grid, _cell(scene.image)))
+    found = [predict(date, model, work, previews=True, shrink=_PICTURE_SHRINK) for date in dates]
+    before, after = (Observation(each.previews["image"], each) for each in found)
+    judge = Judge(before, after, None, settings.surfaces, settings.threshold, settings.min_area)
+    changes = judge.run(found[1], work)
+    layer = changes.layer
+    strength = Prediction(layer.grid, layer.folder, layer.windows, layer.count)
+    return Comparison(scene, changes, judge, strength, tuple(zip(found, dates, strict=True)))
+
+
+def compare_ground(
+    scene: Scene, model: Model, typist: tuple[Scene, Model] | None, settings: Settings, work: Work
+) -> Comparison:
+    """Find change with a trained model. `typist` is the scene as a building model reads it.
+
+    That model runs only around the changes, unless heights make every roof of interest.
+    """
+    changed = predict(scene, model, work, previews=True, shrink=_PICTURE_SHRINK)
+    buildings: list[Prediction | None] = [None, None]
+    if typist is not None:
+        windows = scene.blocks(scene.grid, _cell(scene.image))
+        if settings.surfaces is None:
+            windows = _around_changes(changed, settings.threshold, scene.grid, work)
+        if windows:
+            buildings = [predict(date, typist[1], work) for date in _dates(typist[0], windows)]
+    before, after = map(Observation, (changed.previews[n] for n in ("before", "image")), buildings)
+    judge = Judge(before, after, changed, settings.surfaces, settings.threshold, settings.min_area)
+    return Comparison(scene, judge.run(changed, work), judge, changed, ((changed, scene),))
+
+
+def _dates(scene: Scene, windows: list[Window]) -> list[Scene]:
+    """Each date as a scene on the later one's grid, so that both give the same blocks."""
+    assert scene.before is not None
+    layers = scene.before, scene.image
+    return [Scene(Confined(layer, scene.grid, windows), aoi=scene.aoi) for layer in layers]
+
+
+def _around_changes(changed: Prediction, threshold: float, grid: Grid, work: Work) -> list[Window]:
+    """Blocks of `grid` that cover all the ground that a model marks as changed."""
+
+    def marked(block: Window) -> list[Window]:
+        part = changed.grid.window(block)
+        values, valid = changed.read(part)
+        mask = (values[..., 0] >= threshold * 255 - 1) & valid
+        cells = (cell for cell in part.blocks(128) if mask[cell.toslices()].any())
+        return [grid.window_of(part.window(cell)) for cell in cells]
+
+    found = work.map(marked, occupied(changed, changed.grid, 1024))
+    return blocks_touching((window for windows in found for window in windows), grid, 256)
+
+
+def _cell(image: Layer) -> int:
+    """The size of the blocks in which shared ground is listed: larger for a country."""
+    pixels = sum(each.width * each.height for each in image.footprints())
+    return 512 if pixels < 4e9 else 4096

@@ -1,0 +1,115 @@
+"""The files of a `change` job: one pair of dates, or a batch of pairs of plain tiles."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from landtrace.compare.pair import pair_up
+from landtrace.errors import InputError
+from landtrace.jobs.options import Options
+from landtrace.model.folder import Model
+from landtrace.scene.grid import Grid
+from landtrace.scene.height import Heights, in_unit, open_surface
+from landtrace.scene.height_checks import has_zero_collar, sample
+from landtrace.scene.imagery import open_imagery, with_shared_range
+from landtrace.scene.layer import Layer
+from landtrace.scene.scene import Scene
+from landtrace.scene.source import Declared, batch_files, display_name
+
+
+@dataclass(frozen=True)
+class Flight:
+    """The files of one date, and what the user declares of its imagery."""
+
+    image: str | Path
+    dsm: str | Path | None
+    declared: Declared
+
+    def tiles(self, images: dict[str, Path], model: Model) -> dict[str, "Flight"]:
+        """The date's share of each tile of a batch, scaled alike."""
+        declared = with_shared_range(images.values(), self.declared, model.card.bands)
+        heights = Heights(dsm=self.dsm).by_stem(list(images))
+        return {stem: Flight(path, heights[stem].dsm, declared) for stem, path in images.items()}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Two dates of one place."""
+
+    before: Flight
+    after: Flight
+
+    @property
+    def paths(self) -> list[str | Path]:
+        """The files or folders, as they were given."""
+        return list(self._given.values())
+
+    @property
+    def names(self) -> dict[str, str]:
+        """The inputs as a report lists them."""
+        return {role: display_name(path) for role, path in self._given.items()}
+
+    @property
+    def _given(self) -> dict[str, str | Path]:
+        given = {"Before": self.before.image, "After": self.after.image}
+        heights = {"DSM before": self.before.dsm, "DSM after": self.after.dsm}
+        return given | {role: path for role, path in heights.items() if path}
+
+    def scene(self, model: Model) -> Scene:
+        """Both dates in the bands that a model reads."""
+        before, after = (
+            open_imagery(each.image, each.declared, model.card.bands, model.card.accepts_gray)
+            for each in (self.before, self.after)
+        )
+        return pair_up(before, after)
+
+    def surfaces(self, over: Grid, options: Options) -> tuple[Layer, Layer] | None:
+        """The two DSMs in metres, if there are any. Refuses one that misses the imagery."""
+        if not (self.before.dsm and self.after.dsm):
+            return None
+        paths = self.before.dsm, self.after.dsm
+        opened = [open_surface(path, None, options.declared, over) for path in paths]
+        earlier, later = (
+            replace(each, zero_is_hole=has_zero_collar(sample(each, over)))
+            for each in in_unit(opened, options.height_unit)
+        )
+        if not earlier.grid.overlaps(later.grid):
+            raise InputError(
+                f"{earlier.name} and {later.name} do not overlap. Give two DSMs of the same place."
+            )
+        return earlier, later
+
+
+def open_inputs(
+    before: str | Path,
+    after: str | Path,
+    dsm_before: str | Path | None,
+    dsm_after: str | Path | None,
+    model: Model,
+    options: Options,
+) -> tuple[Inputs, dict[str, Inputs]]:
+    """The inputs as given, and those of each tile if they are a batch."""
+    if bool(dsm_before) != bool(dsm_after):
+        raise InputError(
+            f"{display_name(dsm_before or dsm_after or '')} is the height on one date only. "
+            "Give both --dsm-before and --dsm-after, or neither."
+        )
+    declared = options.declared
+    inputs = Inputs(Flight(before, dsm_before, declared), Flight(after, dsm_after, declared))
+    earlier, later = batch_files(before, declared), batch_files(after, declared)
+    if earlier is None and later is None:
+        return inputs, {}
+    if earlier is None or later is None:
+        batch, other = (after, before) if earlier is None else (before, after)
+        open_imagery(other, declared)  # If it is missing or damaged, that is the cause to name.
+        raise InputError(
+            f"{display_name(batch)} is a folder of tiles that are not georeferenced, and "
+            f"{display_name(other)} is not such a folder. Give two, or two georeferenced scenes."
+        )
+    if unpaired := sorted(earlier.keys() ^ later.keys()):
+        lone, folder = (earlier, after) if unpaired[0] in earlier else (later, before)
+        raise InputError(
+            f"{lone[unpaired[0]]} has no pair in {folder}. Tiles with no georeferencing pair by "
+            "name: add the missing date, or move this tile away."
+        )
+    first, second = inputs.before.tiles(earlier, model), inputs.after.tiles(later, model)
+    return inputs, {stem: Inputs(first[stem], second[stem]) for stem in later}

@@ -1,0 +1,200 @@
+"""Finds how far the ground in one image lies from the same ground in another, place by place."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+from rasterio.windows import Window
+
+from landtrace.scene.grid import Grid
+from landtrace.scene.layer import Layer, occupied
+
+# Sizes are in pixels of the matching grid, which are about a metre.
+WINDOW = 128
+REACH = 32
+AGREEMENT = 2.5
+SUPPORT = 1200
+
+# Standard deviations by which a correlation peak stands out. Unrelated ground reaches 4.5.
+LIKELY, SURE = 4.5, 5.2
+
+
+@dataclass(frozen=True)
+class Shift:
+    """How far one input lay from the other, in ground metres: the median, and the largest.
+
+    `matched` of the `tried` places gave a sure answer. With none, nothing was moved.
+    """
+
+    east_m: float = 0.0
+    north_m: float = 0.0
+    largest_m: float = 0.0
+    matched: int = 0
+    tried: int = 0
+
+    @classmethod
+    def of(cls, steps: np.ndarray, tried: int) -> "Shift":
+        """The summary of (N, 2) measured steps, in metres east and north."""
+        if not len(steps):
+            return cls(tried=tried)
+        east, north = (round(float(value), 2) + 0.0 for value in np.median(steps, axis=0))
+        return cls(east, north, round(float(np.hypot(*steps.T).max()), 2), len(steps), tried)
+
+    def __str__(self) -> str:
+        if not self.matched:
+            return "no sure match, so nothing was moved"
+        return (
+            f"{self.east_m:+.1f} m east, {self.north_m:+.1f} m north, at most "
+            f"{self.largest_m:.1f} m (matched in {self.matched} of {self.tried} places)"
+        )
+
+
+@dataclass(frozen=True)
+class ShiftField:
+    """Ground seen at `places` lies `steps` further on in the other image.
+
+    Both are (N, 2) columns and rows of `grid`, sorted by row; `spacing` is their usual distance.
+    """
+
+    grid: Grid
+    places: np.ndarray
+    steps: np.ndarray
+    spacing: int
+    tried: int
+
+    @property
+    def metres(self) -> np.ndarray:
+        """The steps in ground metres east and north (right and up, with no georeferencing)."""
+        return self.steps * (self.grid.pixel_size or (1.0, 1.0)) * (1, -1)
+
+    def near(self, points: np.ndarray, distance: float) -> np.ndarray:
+        """Indices of the places within `distance` of the box around the points."""
+        low, high = points.min(axis=0) - distance, points.max(axis=0) + distance
+        band = np.arange(*np.searchsorted(self.places[:, 1], (low[1], high[1])))
+        return band[(self.places[band, 0] >= low[0]) & (self.places[band, 0] <= high[0])]
+
+    def at(self, points: np.ndarray) -> np.ndarray:
+        """The steps at (N, 2) points, from a plane through the nearest places; 0 far from all."""
+        near = self.near(points, SUPPORT)
+        if not len(near):
+            return np.zeros_like(points)
+        away = (self.places[near] - points[:, None]) / self.spacing
+        squared = (away**2).sum(axis=2)
+        nearest = squared.min(axis=1, keepdims=True)
+        weights = np.exp((nearest - squared) / (1 + nearest))
+        terms = np.concatenate([np.ones((*squared.shape, 1)), away], axis=2)
+        weighted = (terms * weights[..., None]).transpose(0, 2, 1)
+        # Slopes are damped, and more so far from any place, so that noise is not extrapolated.
+        damping = np.diag([0, 0.1, 0.1]) * (1 + 4 * nearest[..., None])
+        steps = np.linalg.solve(weighted @ terms + damping, weighted @ self.steps[near])[:, 0]
+        return np.where(nearest <= (SUPPORT / self.spacing) ** 2, steps, 0)
+
+
+def measure_shift(
+    moving: Layer, fixed: Layer, map: Callable[..., Iterable] = map, kept: Path | None = None
+) -> ShiftField:
+    """Where `moving` shows the ground of `fixed`, from phase correlation in sample windows.
+
+    Small scenes are sampled throughout and large ones on a ninth of their area. A window counts if
+    its peak is sure, or is likely and a neighbour agrees. The peaks are saved in the file `kept`,
+    and read from it by a later call.
+    """
+    grid = _matching_grid(fixed.grid)
+    spacing = 3 * WINDOW
+    cells = occupied(fixed, grid, spacing)
+    if len(cells) <= 16:
+        spacing = WINDOW if len(cells) <= 4 else 2 * WINDOW
+        cells = occupied(fixed, grid, spacing)
+    windows = [_sample_window(cell, grid) for cell in cells]
+    if kept is not None and kept.exists():
+        peaks = np.load(kept)
+    else:
+        peaks = np.array(list(map(partial(_match, moving, fixed, grid), windows))).reshape(-1, 3)
+        if kept is not None:
+            np.save(unfinished := kept.with_suffix(".part.npy"), peaks)
+            unfinished.replace(kept)
+    places = np.array([centre(window) for window in windows]).reshape(-1, 2)
+    likely = np.flatnonzero(peaks[:, 2] >= LIKELY)
+    likely = likely[np.argsort(places[likely, 1], kind="stable")]
+    field = ShiftField(grid, places[likely], peaks[likely, :2], spacing, len(windows))
+    sure = [i for i, strength in enumerate(peaks[likely, 2]) if _credible(field, i, strength)]
+    return replace(field, places=field.places[sure], steps=field.steps[sure])
+
+
+def brightness(values: np.ndarray) -> np.ndarray:
+    """The mean of the bands of (rows, columns, bands) uint8, as (rows, columns) uint8."""
+    bands = values.shape[2]
+    if bands > 4:
+        return values.mean(axis=2).astype(np.uint8)
+    return cv2.transform(values, np.full((1, bands), 1 / bands)).reshape(values.shape[:2])
+
+
+def refine_peak(surface: np.ndarray, row: int, column: int) -> np.ndarray:
+    """The column and row of a peak between pixels, by parabolas. It must not be on the border."""
+    lines = np.stack([surface[row, column - 1 : column + 2], surface[row - 1 : row + 2, column]])
+    curvature = np.minimum(lines @ (1, -2, 1), -1e-12)
+    return (column, row) + (lines[:, 0] - lines[:, 2]) / (2 * curvature)
+
+
+def _matching_grid(grid: Grid) -> Grid:
+    """Pixels of a metre, in which cars and texture fade; finer where a tile would be too small."""
+    if grid.resolution is None:
+        return grid.scaled(2 if min(grid.shape) >= 2 * WINDOW else 1)
+    filling = grid.resolution * min(grid.shape) / WINDOW
+    return grid.at_resolution(max(grid.resolution, min(1.0, filling)))
+
+
+def centre(window: Window) -> tuple[float, float]:
+    """The column and row of a window's middle."""
+    return window.col_off + window.width / 2, window.row_off + window.height / 2
+
+
+def _sample_window(cell: Window, grid: Grid) -> Window:
+    """The window in the middle of a cell, pushed inside the grid."""
+    room = np.maximum(np.array(grid.shape[::-1]) - WINDOW, 0)
+    corner = np.clip(np.array(centre(cell)) - WINDOW / 2, 0, room).astype(int)
+    return Window(*corner.tolist(), WINDOW, WINDOW)
+
+
+def _match(moving: Layer, fixed: Layer, grid: Grid, window: Window) -> tuple[float, float, float]:
+    """The step across and down in one window, and its strength: 0 if there is no one answer."""
+    patches = moving.read(grid.window(window)), fixed.read(grid.window(window))
+    valid = patches[0].valid & patches[1].valid
+    if valid.mean() < 0.2:
+        return 0, 0, 0
+    # Both fade out towards any border, which would otherwise match itself at no shift.
+    inside = cv2.distanceTransform(np.pad(valid, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
+    fade = np.sin(np.minimum(inside / 12, 1) * math.pi / 2) ** 2
+    grays = [brightness(patch.values).astype(np.float32) for patch in patches]
+    if min(gray[valid].std() for gray in grays) < 1:
+        return 0, 0, 0
+    first, second = (np.fft.rfft2((gray - gray[valid].mean()) * fade) for gray in grays)
+    cross = first * second.conj()
+    # Every frequency counts alike, but for those as faint as the rounding of the pixels.
+    surface = np.fft.fftshift(np.fft.irfft2(cross / (np.abs(cross) + WINDOW**2)))
+    within = slice(WINDOW // 2 - REACH, WINDOW // 2 + REACH + 1)
+    return _only_peak(cv2.GaussianBlur(surface, (0, 0), 1)[within, within])
+
+
+def _only_peak(surface: np.ndarray) -> tuple[float, float, float]:
+    surface = (surface - surface.mean()) / (surface.std() + 1e-12)
+    _, strength, _, (column, row) = cv2.minMaxLoc(surface)
+    rest = cv2.circle(surface.copy(), (column, row), 5, 0, cv2.FILLED)
+    # Rows of crops or of like houses match in several ways, and a straight road all along itself.
+    if max(abs(column - REACH), abs(row - REACH)) == REACH or rest.max() > 0.75 * strength:
+        return 0, 0, 0
+    across, down = refine_peak(surface, row, column) - REACH
+    return across, down, strength
+
+
+def _credible(field: ShiftField, index: int, strength: float) -> bool:
+    others = field.near(field.places[[index]], 2.2 * field.spacing)
+    others = others[others != index]
+    apart = np.hypot(*(field.steps[others] - field.steps[index]).T)
+    if (apart <= AGREEMENT).any():
+        return True
+    return strength >= (2 * SURE if len(others) >= 2 else SURE)

@@ -1,0 +1,108 @@
+"""One layer seen in another way: moved onto another image, or confined to some of its ground."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from rasterio.windows import Window
+
+from landtrace.scene.coregister import ShiftField, centre
+from landtrace.scene.grid import Grid
+from landtrace.scene.layer import Layer, Patch, digest
+from landtrace.scene.pairing import name_of
+from landtrace.scene.scene import Scene
+
+# A read is shifted in squares of this many pixels, each by whole pixels, which blurs nothing.
+_CELL = 128
+
+
+@dataclass(frozen=True)
+class _View:
+    layer: Layer
+
+    @property
+    def name(self) -> str:
+        return name_of(self.layer)
+
+    @property
+    def paths(self) -> list[str]:
+        return self.layer.paths
+
+    @property
+    def striped(self) -> bool:
+        return getattr(self.layer, "striped", False)
+
+    def read(self, grid: Grid) -> Patch:
+        return self.layer.read(grid)
+
+    def read_valid(self, grid: Grid) -> np.ndarray:
+        return Scene(self.layer).valid(grid)
+
+
+@dataclass(frozen=True)
+class Confined(_View):
+    """A layer that takes `grid` for its own, and asks for work only in `windows` of it."""
+
+    grid: Grid
+    windows: Sequence[Window]
+
+    @property
+    def fingerprint(self) -> str:
+        """Text that changes with the layer and with the ground."""
+        return digest(self.layer.fingerprint, self.grid, self.windows)
+
+    def footprints(self) -> list[Grid]:
+        """The windows. Pixels around them are still read, as context."""
+        return [self.grid.window(window) for window in self.windows]
+
+
+@dataclass(frozen=True)
+class Shifted(_View):
+    """A layer whose pixels are moved so that they lie on the image that `field` was measured on."""
+
+    field: ShiftField
+
+    @property
+    def grid(self) -> Grid:
+        """The layer's own pixels."""
+        return self.layer.grid
+
+    @property
+    def fingerprint(self) -> str:
+        """Text that changes with the layer and with the shift."""
+        return digest(self.layer.fingerprint, self.field.grid, self.field.steps.tobytes())
+
+    def footprints(self) -> list[Grid]:
+        """Where the layer held data before it was moved."""
+        return self.layer.footprints()
+
+    def read(self, grid: Grid) -> Patch:
+        """The moved layer on any grid."""
+        return Patch(*self._moved(self.layer.read, grid))
+
+    def read_valid(self, grid: Grid) -> np.ndarray:
+        """Where the moved layer has data."""
+        return self._moved(lambda around: [Scene(self.layer).valid(around)], grid)[0]
+
+    def _moved(
+        self, read: Callable[[Grid], Sequence[np.ndarray]], grid: Grid
+    ) -> Sequence[np.ndarray]:
+        cells = list(grid.blocks(max(_CELL, max(grid.shape) // 12)))
+        steps = self._steps(grid, cells)
+        low, spread = steps.min(axis=0), np.ptp(steps, axis=0)
+        sources = read(grid.window(Window(*low.tolist(), *(spread + grid.shape[::-1]).tolist())))
+        if not spread.any():
+            return sources
+        moved = [np.empty(grid.shape + source.shape[2:], source.dtype) for source in sources]
+        for cell, (across, down) in zip(cells, (steps - low).tolist(), strict=True):
+            left, top, width, height = cell.flatten()
+            for source, target in zip(sources, moved, strict=True):
+                origin = source[top + down :, left + across :]
+                target[top : top + height, left : left + width] = origin[:height, :width]
+        return moved
+
+    def _steps(self, grid: Grid, cells: list[Window]) -> np.ndarray:
+        centres = np.array([centre(cell) for cell in cells])
+        places = self.field.grid.to_pixels(grid.to_world(centres), grid.crs)
+        sources = self.field.grid.to_world(places + self.field.at(places))
+        return np.rint(grid.to_pixels(sources, self.field.grid.crs) - centres).astype(int)

@@ -1,0 +1,224 @@
+import json
+
+import cv2
+import numpy as np
+import pytest
+import rasterio
+import rasterio.warp
+import shapely
+
+import landtrace
+from landtrace.cli.results import as_json
+from landtrace.compare import dates
+from landtrace.errors import InputError
+from landtrace.model.folder import open_model
+from landtrace.scene.features import read_features
+from tests.models import tiny_model
+from tests.rasters import CRS, NORTH, TRANSFORM, WEST, north_up, write_raster
+from tests.suburbs import inside, outline, picture, plots
+
+SIZE = 480
+ROOFS = plots(SIZE)
+BUILT, RAZED, KEPT = ROOFS[7], ROOFS[15], ROOFS[21]
+WING = (ROOFS[9][2], ROOFS[9][1], ROOFS[9][2] + 24, ROOFS[9][3])
+BEFORE = picture(SIZE, [roof for roof in ROOFS if roof != BUILT])
+AFTER = picture(SIZE, [roof for roof in [*ROOFS, WING] if roof != RAZED])
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return tiny_model(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture
+def run(tmp_path, model):
+    def change(before=BEFORE, after=AFTER, output="out.tif", **options):
+        paths = [
+            write_raster(tmp_path / name, each) if isinstance(each, np.ndarray) else each
+            for name, each in (("before.tif", before), ("after.tif", after))
+        ]
+        return landtrace.change(*paths, tmp_path / output, **{"model": model} | options)
+
+    return change
+
+
+def codes(path):
+    with rasterio.open(path) as raster:
+        return raster.read(1)
+
+
+def assert_the_three_changes(found):
+    rest = found.copy()
+    for roof, code in ((BUILT, 2), (RAZED, 3), (WING, 4)):
+        assert (inside(found, roof) == code).all()
+        inside(rest, roof, -3)[:] = 0
+    assert set(np.unique(rest)) <= {0, 255}
+
+
+def test_a_folder_holds_new_demolished_and_altered_buildings(run):
+    result = run(output="out")
+
+    assert_the_three_changes(codes(result.raster))
+    layer = read_features(result.vector)
+    found = dict(zip(layer.table["status"].to_pylist(), layer.geometries, strict=True))
+    for status, roof in (("new", BUILT), ("demolished", RAZED), ("altered", WING)):
+        assert shapely.hausdorff_distance(found[status], outline(roof)) < 1
+    assert result.counts == {"changed": 0, "new": 1, "demolished": 1, "altered": 1}
+    assert result.areas_m2["new"] == pytest.approx(outline(BUILT).area, rel=0.05)
+    assert json.loads(as_json(result))["shift"]["largest_m"] < 0.2
+    assert "demolished" in result.report.read_text()
+
+
+def test_the_shift_is_removed_and_reported(run, tmp_path):
+    before = write_raster(tmp_path / "b.tif", BEFORE, transform=north_up(0.3, WEST + 6, NORTH - 3))
+
+    result = run(before)
+
+    assert (result.shift.east_m, result.shift.north_m) == pytest.approx((6, -3), abs=0.15)
+    assert_the_three_changes(codes(result.raster))
+
+
+def test_any_grid_gives_the_later_grid_and_ground_seen_once_is_nodata(run, tmp_path):
+    part = BEFORE[:, :400].transpose(2, 0, 1)
+    source = {"src_transform": TRANSFORM, "src_crs": CRS, "dst_crs": "EPSG:4326"}
+    warped, transform = rasterio.warp.reproject(
+        part, dst_resolution=2e-6, dst_nodata=0, resampling=1, **source
+    )
+    options = {"transform": transform, "crs": "EPSG:4326", "nodata": 0}
+
+    result = run(write_raster(tmp_path / "b.tif", warped.transpose(1, 2, 0), **options))
+
+    with rasterio.open(result.raster) as raster:
+        assert (raster.transform, raster.crs, raster.nodata) == (TRANSFORM, CRS, 255)
+    found = codes(result.raster)
+    assert (found[:, 402:] == 255).all()
+    assert (found[2:-2, 2:398] != 255).all()
+    assert_the_three_changes(found)
+
+
+def test_a_roof_that_the_model_misses_once_has_not_changed(run):
+    gray = np.repeat(AFTER.mean(axis=2, keepdims=True), 3, axis=2).astype(np.uint8)
+    assert not codes(run(gray).raster).any()
+
+
+def test_a_cloud_demolishes_nothing(run):
+    clouded = AFTER.copy()
+    inside(clouded, KEPT, -12)[:] = 255
+    assert not codes(run(AFTER, clouded).raster).any()
+
+
+def test_an_added_storey_is_altered_with_its_metres(run, tmp_path):
+    earlier = np.tile(np.linspace(200, 215, SIZE, dtype=np.float32), (SIZE, 1))
+    for roof in ROOFS:
+        inside(earlier, roof, 0)[:] += 5
+    later = earlier + 1.7
+    inside(later, KEPT, 0)[:] += 3
+    later[72:88, 100:300] += 4  # A hedge that grew.
+    dsms = {
+        "dsm_before": write_raster(tmp_path / "d0.tif", earlier),
+        "dsm_after": write_raster(tmp_path / "d1.tif", later[::2, ::2], transform=north_up(0.6)),
+    }
+    same = picture(SIZE, ROOFS)
+
+    result = run(same, same, "out.gpkg", **dsms)
+
+    layer = read_features(result.vector)
+    assert layer.table["status"].to_pylist() == ["altered"]
+    assert layer.table["height_change_m"][0].as_py() == pytest.approx(3, abs=0.1)
+    assert shapely.hausdorff_distance(layer.geometries[0], outline(KEPT)) < 1
+    assert result.height_bias_m == pytest.approx(1.7, abs=0.05)
+
+
+@pytest.mark.parametrize("blend", [False, True])
+def test_a_trained_model_marks_ground_which_is_typed_where_it_can_be(
+    run, tmp_path, model, monkeypatch, blend
+):
+    monkeypatch.setattr("landtrace.jobs.change._bundled", lambda: open_model(model))
+    after, pond = AFTER.copy(), (300, 380, 330, 400)
+    inside(after, pond, 0)[:] = (20, 40, 250)
+
+    found = codes(run(after=after, model=tiny_model(tmp_path / "m", "change", blend=blend)).raster)
+
+    for roof, code in ((BUILT, 2), (RAZED, 3), (pond, 1), (KEPT, 0)):
+        assert (inside(found, roof) == code).all()
+
+
+def test_a_model_of_unknown_resolution_leaves_changes_untyped(run, tmp_path, model, monkeypatch):
+    monkeypatch.setattr("landtrace.jobs.change._bundled", lambda: open_model(model))
+    tiles = [
+        write_raster(tmp_path / f"{i}.tif", v, crs=None) for i, v in enumerate((BEFORE, AFTER))
+    ]
+
+    result = run(*tiles, model=tiny_model(tmp_path / "m", "change", pixel_size_m=None))
+
+    assert set(np.unique(codes(result.raster))) == {0, 1}
+    assert "no type" in result.notes[0]
+
+
+def test_tiles_pair_by_stem(run, tmp_path):
+    for folder, images in (("A", (BEFORE, AFTER)), ("B", (AFTER, AFTER))):
+        (tmp_path / folder).mkdir()
+        for stem, image in zip("xy", images, strict=True):
+            cv2.imwrite(str(tmp_path / folder / f"{stem}.png"), image[..., ::-1])
+
+    result = run(tmp_path / "A", tmp_path / "B", "out", pixel_size=0.3)
+
+    assert result.tiles == 2
+    assert_the_three_changes(codes(tmp_path / "out/x.tif"))
+    assert not codes(tmp_path / "out/y.tif").any()
+    (tmp_path / "A/y.png").unlink()
+    with pytest.raises(InputError, match=r"y\.png has no pair"):
+        run(tmp_path / "A", tmp_path / "B", "again", pixel_size=0.3)
+
+
+def test_blocks_threads_and_a_resume_give_the_same_pixels(run, tmp_path, monkeypatch):
+    whole = codes(run(output="whole.tif", threads=2).raster)
+    monkeypatch.setattr("landtrace.compare.changes.BLOCK", 64)
+    judged, judge = [], dates.changes_of_buildings
+
+    def interrupted(*arguments):
+        judged.append(None)
+        if len(judged) == 10:
+            raise KeyboardInterrupt
+        return judge(*arguments)
+
+    monkeypatch.setattr(dates, "changes_of_buildings", interrupted)
+    paths = tmp_path / "before.tif", tmp_path / "after.tif"
+    with pytest.raises(KeyboardInterrupt):
+        run(*paths, threads=1)
+    assert not (tmp_path / "out.tif").exists()
+
+    assert np.array_equal(codes(run(*paths, threads=1).raster), whole)
+    assert len(judged) == 16 + 1
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_no_change_is_an_empty_layer(run, tmp_path):
+    result = run(AFTER, AFTER, "out.geojson", probability=tmp_path / "p.tif")
+    assert len(read_features(result.vector)) == 0
+    assert not codes(result.probability).any()
+    assert result.summary().startswith("No change")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"transform": north_up(0.3, WEST + 5000)}, "do not overlap"),
+        ({"mask": np.zeros((SIZE, SIZE), bool)}, "do not overlap"),
+        ({"crs": None}, "is georeferenced and .* is not"),
+        ({"transform": north_up(10)}, "too coarse"),
+    ],
+)
+def test_dates_that_do_not_go_together_are_refused(run, tmp_path, options, cause):
+    with pytest.raises(InputError, match=cause):
+        run(write_raster(tmp_path / "b.tif", BEFORE, **options))
+    assert not (tmp_path / "out.tif").exists()
+
+
+def test_other_mistakes_are_named(run, tmp_path):
+    with pytest.raises(InputError, match="both --dsm-before and --dsm-after"):
+        run(dsm_after="dsm.tif")
+    with pytest.raises(InputError, match="is a landcover model"):
+        run(model=tiny_model(tmp_path / "m", "landcover"))
+    with pytest.raises(InputError, match="is an input"):
+        run(output="before.tif", overwrite=True)

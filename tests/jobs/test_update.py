@@ -1,0 +1,201 @@
+import datetime
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import rasterio
+import shapely
+from rasterio.crs import CRS
+from shapely.affinity import translate
+
+import landtrace
+from landtrace.errors import InputError
+from landtrace.scene.features import Features, read_features
+from landtrace.vector.write import write_features
+from tests import rasters
+from tests.models import tiny_model
+from tests.rasters import write_raster
+from tests.suburbs import inside, outline, picture, plots
+
+SIZE = 480
+UTM = CRS.from_string(rasters.CRS)
+ROOFS = plots(SIZE)
+BUILT, RAZED = ROOFS[7], ROOFS[15]
+MAPPED = [roof for roof in ROOFS if roof != BUILT]
+STANDING = [roof for roof in ROOFS if roof != RAZED]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return tiny_model(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture
+def run(tmp_path, model):
+    def update(old, roofs=STANDING, output="out.gpkg", fields=None, crs=UTM, name="old.gpkg", **kw):
+        shapes = np.array([outline(g) if isinstance(g, tuple) else g for g in old], object)
+        table = pa.table({"id": np.arange(len(old)) + 1} if fields is None else fields)
+        write_features(tmp_path / name, [Features(shapes, table, UTM)], crs=crs)
+        image = roofs if isinstance(roofs, np.ndarray) else picture(SIZE, roofs)
+        image = write_raster(tmp_path / "image.tif", image)
+        return landtrace.update(tmp_path / name, image, tmp_path / output, model=model, **kw)
+
+    return update
+
+
+def rows(result):
+    layer = read_features(result.vector)
+    return [
+        row | {"shape": g} for row, g in zip(layer.table.to_pylist(), layer.geometries, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("suffix", [".gpkg", ".parquet", ".fgb", ".geojson"])
+def test_every_row_comes_back_as_it_was(run, tmp_path, suffix):
+    old = [*MAPPED, (5000, 0, 5030, 30), None]
+    count = len(old)
+    fields = {
+        "ref": [f"way/{number}" for number in range(count - 1)] + ["new-1"],
+        "Status": ["listed", None, "=1+1"] + ["é"] * (count - 3),
+        "confidence": pa.array([None, *range(count - 1)], pa.int32()),
+        "surveyed": [datetime.date(2020, 1, 2)] * count,
+    }
+    options = {"fields": fields, "crs": CRS.from_epsg(4326), "name": f"old{suffix}"}
+
+    result = run(old, output=f"out{suffix}", id_field="ref", **options)
+
+    before, after = read_features(tmp_path / f"old{suffix}"), read_features(result.vector)
+    order = [after.table["ref"].to_pylist().index(ref) for ref in before.table["ref"].to_pylist()]
+    kept = after.take(np.array(order))
+    assert after.crs == before.crs
+    assert shapely.to_wkb(kept.geometries).tolist() == shapely.to_wkb(before.geometries).tolist()
+    theirs = kept.table.select(["ref", "old_status", "confidence", "surveyed"])
+    assert theirs.rename_columns(list(fields)).equals(before.table)
+    status = {row["ref"]: row["status"] for row in rows(result) if row["status"] != "unchanged"}
+    assert status == {
+        f"way/{MAPPED.index(RAZED)}": "demolished",
+        f"way/{count - 2}": "not_seen",
+        "new-1": "not_seen",
+        "new-2": "new",
+    }
+    assert "'Status' is named 'old_status'" in result.notes[0]
+
+
+def test_an_offset_layer_has_not_changed(run):
+    result = run([translate(outline(roof), 5, -4) for roof in MAPPED])
+
+    assert result.counts == {
+        "unchanged": 34,
+        "new": 1,
+        "demolished": 1,
+        "altered": 0,
+        "not_seen": 0,
+    }
+    assert (result.offset.east_m, result.offset.north_m) == pytest.approx((5, -4), abs=0.4)
+    assert rows(result)[-1]["id"] == 36
+    assert shapely.hausdorff_distance(rows(result)[-1]["shape"], outline(BUILT)) < 1
+
+
+def test_one_roof_over_several_parts_is_unchanged_and_names_them(run):
+    left, top, right, bottom = ROOFS[0]
+    parts = [(left, top, left + 12, bottom), (left + 12, top, right, bottom)]
+
+    found = rows(run([*parts, *ROOFS[1:]], ROOFS))
+
+    assert {row["status"] for row in found} == {"unchanged"}
+    assert [(row["relation"], row["partners"]) for row in found[:3]] == [
+        ("merge", "2"),
+        ("merge", "1"),
+        (None, None),
+    ]
+
+
+def test_a_split_and_an_infill_name_their_partners(run):
+    hall, halves = (20, 20, 120, 60), [(20, 20, 62, 60), (78, 20, 120, 60)]
+    houses, row = [(20, 100, 50, 140), (90, 100, 120, 140)], (20, 100, 120, 140)
+
+    found = rows(run([hall, *houses, *ROOFS[12:]], [*halves, row, *ROOFS[12:]]))
+
+    told = {r["id"]: (r["status"], r["relation"], r["partners"]) for r in found if r["relation"]}
+    assert told == {
+        1: ("altered", "split", "28,29"),
+        2: ("unchanged", "merge", "3,30"),
+        3: ("unchanged", "merge", "2,30"),
+        28: ("new", "split", "1"),
+        29: ("new", "split", "1"),
+        30: ("new", "merge", "2,3"),
+    }
+
+
+@pytest.mark.parametrize("grown", [True, False])
+def test_an_altered_building_keeps_its_id_and_gets_its_outline(run, grown):
+    small, large = (20, 20, 60, 60), (20, 20, 100, 60)
+    was, now = (small, large) if grown else (large, small)
+
+    found = rows(run([was, *ROOFS[12:]], [now, *ROOFS[12:]]))
+
+    assert [row["status"] for row in found] == ["altered"] + ["unchanged"] * 24
+    assert shapely.hausdorff_distance(found[0]["shape"], outline(now)) < 1
+
+
+def test_what_is_hidden_or_cut_off_is_never_demolished(run, tmp_path):
+    image = picture(SIZE, STANDING)
+    inside(image, ROOFS[0], -8)[:] = 255
+    under_trees = np.zeros((SIZE, SIZE), np.float32)
+    inside(under_trees, RAZED, -4)[:] = 9
+    ndsm = write_raster(tmp_path / "ndsm.tif", under_trees)
+
+    found = rows(run([*ROOFS, (460, 150, 490, 166)], image, ndsm=ndsm))
+
+    assert [row["id"] for row in found if row["status"] != "unchanged"] == [1, 16, 37]
+    assert {row["status"] for row in found} == {"unchanged", "not_seen"}
+    assert found[15]["height_m"] == pytest.approx(9)
+
+
+def test_a_folder_has_the_raster_and_the_report_too(run):
+    solid = [shapely.force_3d(shapely.MultiPolygon([outline(roof)]), 7) for roof in MAPPED]
+
+    result = run(solid, output="out", fields={"name": ["<b>"] * len(MAPPED)})
+
+    with rasterio.open(result.raster) as raster:
+        codes = raster.read(1)
+    for roof, code in ((BUILT, 2), (RAZED, 3), (ROOFS[0], 0)):
+        assert (inside(codes, roof) == code).all()
+    layer = read_features(result.vector, keep_fid=True)
+    assert layer.table[result.id_field].to_pylist() == list(range(1, 37))
+    assert {(g.geom_type, g.has_z) for g in layer.geometries} == {("MultiPolygon", True)}
+    assert "demolished" in result.report.read_text()
+
+
+def test_small_cells_and_threads_give_the_same_rows(run, monkeypatch):
+    whole = rows(run(MAPPED, threads=1))
+    monkeypatch.setattr("landtrace.compare.shelf.Shelf.CELL", 64)
+    monkeypatch.setattr("landtrace.scene.features.BATCH_SIZE", 7)
+
+    cut = rows(run(MAPPED, output="cut.gpkg", threads=2))
+
+    assert [(r["id"], r["status"], r["shape"]) for r in cut] == [
+        (r["id"], r["status"], r["shape"]) for r in whole
+    ]
+
+
+def test_an_empty_layer_gets_every_building(run):
+    assert [row["id"] for row in rows(run([], ROOFS[:3]))] == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("old", "options", "cause"),
+    [
+        (ROOFS[:3], {"fields": {"id": [4, 5, 4]}}, "'id' has a duplicate, 4"),
+        (ROOFS[:3], {"fields": {"id": ["a", " ", "c"]}}, "missing a value in row 2"),
+        (ROOFS[:3], {"fields": {"id": [1, 2, None]}}, "missing a value in row 3"),
+        (ROOFS[:3], {"id_field": "ref"}, "no field 'ref'.*: id"),
+        ([(9000, 0, 9030, 30)], {}, "do not overlap"),
+        ([outline(BUILT).centroid], {}, "no polygons"),
+        (ROOFS[:3], {"output": "old.gpkg", "overwrite": True}, "is an input"),
+    ],
+)
+def test_bad_layers_are_refused(run, tmp_path, old, options, cause):
+    with pytest.raises(InputError, match=cause):
+        run(old, **options)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["image.tif", "old.gpkg"]
