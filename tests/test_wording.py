@@ -38,5 +38,5 @@ def test_field_names_become_headings():
 
 def test_values_are_rounded_for_reading():
     values = [True, 12345, np.float32(0.12345), 1234.56, float("nan"), {"a": [1, 2], "b": None}]
-    assert list(map(shown, values)) == ["yes", "12,345", "0.123", "1,235", "undefined", "a: 1, 2"]
+    assert list(map(shown, values)) == ["yes", "12,345", "0.123", "1,235", "undefined", "a: (1, 2)"]
     assert list(map(area, [1234.4, 250_000, 3_456_000])) == ["1,234 m²", "250,000 m²", "3.46 km²"]

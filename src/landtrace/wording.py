@@ -41,7 +41,9 @@ def shown(value: object) -> str:
     if isinstance(value, Real):
         return _number(float(value))
     if isinstance(value, Mapping):
-        return ", ".join(f"{key}: {shown(item)}" for key, item in value.items() if item is not None)
+        return ", ".join(
+            f"{key}: {_nested(item)}" for key, item in value.items() if item is not None
+        )
     if isinstance(value, list | tuple):
         return ", ".join(map(shown, value))
     return "none" if value is None else without_secrets(str(value))
@@ -59,6 +61,10 @@ def crs_name(crs: "CRS") -> str:
     wkt = crs.to_wkt()
     code = re.search(r'(?:AUTHORITY|ID)\["(\w+)","?(\d+)"?\]\]$', wkt)
     return wkt.split('"')[1] + (f" ({code[1]}:{code[2]})" if code else "")
+
+
+def _nested(value: object) -> str:
+    return f"({shown(value)})" if isinstance(value, Mapping | list | tuple) else shown(value)
 
 
 def _number(value: float) -> str:

@@ -14,6 +14,7 @@ from landtrace.cli.options import OPTIONS, RUNNING
 
 # Shared keywords that a function takes with the rest, and that mean nothing to it.
 WITHOUT_EFFECT = {
+    "demo": {"crs"},
     "height": {"crs"},
     "train": {"crs"},
     "inspect": {*RUNNING, "crs", "overwrite", "quiet"},

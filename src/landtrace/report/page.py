@@ -49,7 +49,7 @@ def model_facts(card: ModelCard | None) -> dict[str, object]:
         "bands": card.bands,
         "height": card.height,
         "pixel_size_m": card.pixel_size_m,
-        "scores": card.scores,
+        "scores": {name: score for name, score in card.scores.items() if name != "classes"},
         "limitations": " ".join(card.limitations),
         "licence": card.licence,
         "credits": " ".join(card.credits),

@@ -3,7 +3,6 @@
 from dataclasses import asdict
 from pathlib import Path
 
-
 from landtrace.errors import InputError
 from landtrace.jobs.inspection.finding import Finding
 from landtrace.jobs.inspection.rasters import guess_task

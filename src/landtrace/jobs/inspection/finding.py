@@ -65,12 +65,22 @@ def lon_lat_box(points: np.ndarray, crs: CRS | None) -> list[float] | None:
 
 
 def _value_lines(value: object) -> list[str]:
+    if isinstance(value, Mapping):  # The tables inside a card's tables are left to the JSON.
+        return [
+            shown({key: item})
+            for key, item in value.items()
+            if item is not None and not _is_table(item)
+        ]
     if not isinstance(value, list):
         return [shown(value)]
     if all(isinstance(item, float) for item in value):  # Coordinates need all their digits.
         return [", ".join(f"{item:.9g}" for item in value)]
     long = any(isinstance(item, Mapping) or len(str(item)) > 30 for item in value)
     return list(map(_item, value)) if long else [shown(value)]
+
+
+def _is_table(value: object) -> bool:
+    return isinstance(value, Mapping) and len(shown(value)) > 120
 
 
 def _item(item: object) -> str:
