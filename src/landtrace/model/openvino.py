@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from threading import Semaphore
+from threading import Lock, Semaphore
 from types import ModuleType
 from typing import Any
 
@@ -17,6 +17,9 @@ from landtrace.model.card import ModelCard
 from landtrace.model.folder import Model, damaged
 
 _CONVERTER = "openvino.tools.ovc"
+# Two threads that are both the first to turn an array into a tensor deadlock in OpenVINO's
+# bindings: one holds the GIL and waits for a C++ static, which the other is initialising.
+_bindings = Lock()
 
 
 @cache
@@ -70,12 +73,19 @@ class OpenVinoBackend:
 
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
         """See `Backend`."""
-        shared = {name: np.require(values, requirements="CW") for name, values in inputs.items()}
-        _, rows, columns, _ = shared["image"].shape
+        ov = import_openvino()
+        arrays = {name: np.require(values, requirements="CW") for name, values in inputs.items()}
+        _, rows, columns, _ = arrays["image"].shape
         stride = self._card.output_stride
         with self._turns:
-            request = self._compiled.create_infer_request()
-            planes = request.infer(shared, share_inputs=True)[0]
+            with _bindings:
+                request = self._compiled.create_infer_request()
+                for name, values in arrays.items():
+                    request.set_tensor(name, ov.Tensor(values, shared_memory=True))
+                request.start_async()
+            request.wait()
+            with _bindings:
+                planes = request.get_output_tensor().data
         if planes.shape != (1, self._card.outputs, rows // stride, columns // stride):
             raise damaged(self._path, "its output is not the size that model.json says")
         return planes

@@ -8,7 +8,7 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -71,7 +71,7 @@ class MarginAxis:
         step = _round_up(inner / count, self.card.stride)
         cuts = [0, *range(margin + step, self._padded - margin, step), self.length]
         size = min(step + 2 * margin, self._padded)
-        return [self._span(low, high, size) for low, high in zip(cuts, cuts[1:], strict=False)]
+        return [self._span(low, high, size) for low, high in pairwise(cuts)]
 
     def narrowed(self, span: Span, low: int, high: int) -> Span:
         """The span, answering for no more than it must to cover `low` up to `high`."""

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
@@ -85,7 +86,7 @@ def write_cog(
         levels = [_Tiles(width, height, bands, spool) for width, height in sizes]
         for tiles in map(lambda window: levels[0].cut(window, compute_block(window)), windows):
             levels[0].keep(tiles)
-        for finer, coarser in zip(levels, levels[1:], strict=False):
+        for finer, coarser in pairwise(levels):
             parents = np.unique(np.argwhere(finer.sizes) // 2, axis=0).tolist()
             coarser.keep(map(finer.shrink, parents))
         with path.open("wb") as file:
