@@ -161,7 +161,7 @@ class _Tracer:
 
 
 def _vertices(cracks: Cracks, stops: np.ndarray) -> tuple[np.ndarray, Rings]:
-    """The rings' vertices. Those where regions meet, and those on the outside, are pixels' corners."""
+    """The rings' vertices. Where regions meet, and on the outside, they are pixels' corners."""
     points = cracks.points(0.5 - 0.5j) - (1 + 1j)  # Where each crack begins, less the rim
     before, outer = cracks.rings.preceding, cracks.beyond == 0
     junction = cracks.beyond != cracks.beyond[before]

@@ -72,7 +72,7 @@ def _seeds(mask: np.ndarray, edge: np.ndarray) -> np.ndarray:
     """The insides of roofs, without specks and without threads through gaps in a wall."""
     inside = (mask & (edge <= WALL_LEVEL)).view(np.uint8)
     inside = cv2.dilate(cv2.erode(inside, _SPECK, anchor=(0, 0)), _SPECK, anchor=(1, 1))
-    return inside | (mask.view(np.uint8) > cv2.dilate(inside, _NEARBY))
+    return np.maximum(inside, mask.view(np.uint8) > cv2.dilate(inside, _NEARBY))
 
 
 def _inside(array: np.ndarray, margins: np.ndarray) -> np.ndarray:
