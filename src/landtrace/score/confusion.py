@@ -23,7 +23,7 @@ class Confusion:
         return confusion
 
     def add(self, truth: np.ndarray, predicted: np.ndarray) -> None:
-        """Count two arrays of class indices. A truth past the last class, such as 255, is skipped."""
+        """Count two arrays of class indices. A truth past the last class, like 255, is skipped."""
         classes = len(self.counts)
         scored = truth < classes
         truth, predicted = truth[scored], predicted[scored]

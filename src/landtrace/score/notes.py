@@ -1,0 +1,78 @@
+"""What a reader must know to trust a score: all that was assumed, and all that was left out."""
+
+import numpy as np
+
+from landtrace.scene.labels import Labels
+from landtrace.scene.legend import folded
+from landtrace.score.objects import ObjectScores
+from landtrace.score.protocols import Protocol
+
+
+def class_notes(predicted: Labels, true: Labels, protocol: Protocol) -> list[str]:
+    """How each side's values were read, and the codes that they name differently."""
+    notes = [f"Prediction: {note}" for note in _remarks(predicted)]
+    notes += [f"Truth: {note}" for note in _remarks(true)]
+    names = {each.code: each.name for each in true.classes}
+    for each in () if protocol.two_classes else predicted.classes:
+        other = names.get(each.code, each.name)
+        named = not any(name.startswith(("class ", "#")) for name in (each.name, other))
+        if named and folded(other) != folded(each.name):
+            notes.append(
+                f"Code {each.code} is {each.name!r} in the prediction but {other!r} in the truth. "
+                "Classes are matched by code."
+            )
+    return notes
+
+
+def coverage_notes(
+    pixels: np.ndarray, strict_oa: float, protocol: Protocol, drawn: bool
+) -> list[str]:
+    """The ground that only one side has a class for. `pixels` are those of `Counts`."""
+    notes = []
+    labelled, unpredicted = pixels[:-1].sum(), pixels[:-1, -1].sum()
+    if protocol.two_classes and drawn:
+        # Polygons label all ground as background, also where no image was ever taken.
+        if unseen := pixels[1, -1]:
+            fate = "count as wrong" if protocol.published else "are not scored"
+            share = _share(unseen, pixels[1].sum())
+            notes.append(f"{share} of the true polygons' pixels have no prediction, and {fate}.")
+    elif unpredicted:
+        worst = f"are not scored. If they counted as wrong, OA would be {strict_oa:.4f}"
+        fate = "count as wrong" if protocol.published else worst
+        share = _share(unpredicted, labelled)
+        notes.append(f"{share} of the labelled pixels have no prediction, and {fate}.")
+    if unlabelled := pixels[-1, :-1].sum():
+        share = _share(unlabelled, pixels[:, :-1].sum())
+        cause = "unlabelled or on a border" if protocol.erosion else "unlabelled"
+        notes.append(f"{share} of the predicted pixels are {cause}, and are not scored.")
+    true_classes = np.count_nonzero(pixels[:-1, :-1].sum(axis=1))
+    if true_classes < 2:
+        notes.append("The truth has a single class on the scored ground, so the scores say little.")
+    return notes
+
+
+def object_notes(objects: ObjectScores | None, traced: bool) -> list[str]:
+    """What limits the object scores. `traced`: a predicted raster meets true polygons."""
+    if objects is None:
+        return ["Objects are not scored: a mask is speckled with single pixels."]
+    notes = []
+    if objects.true_left_out:
+        notes.append(
+            f"True objects that lie mostly off the scored ground, and are left out: "
+            f"{objects.true_left_out:,}."
+        )
+    if traced and objects.merged:
+        notes.append(
+            "In a raster, objects that touch are one. Score the vector output to part them."
+        )
+    return notes
+
+
+def _remarks(side: Labels) -> list[str]:
+    """A side's notes, without a bare count of its features."""
+    notes = [note for note in side.notes if not note.endswith(" features.")]
+    return [note.removeprefix("Labels: ") for note in notes]
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part / whole:.1%}" if part > whole / 1000 else "Under 0.1%"

@@ -1,0 +1,187 @@
+import json
+
+import numpy as np
+import pytest
+import rasterio
+from sklearn import metrics
+
+import landtrace
+from landtrace.cli.results import as_json
+from landtrace.errors import InputError
+from landtrace.scene.classes import LandClass
+from tests.models import tiny_model
+from tests.rasters import north_up, town, write_raster
+from tests.score.maps import box, evaluate, painted, patches, spoiled, write_layer
+
+MASK = patches([0, 0, 1])
+FOUND = spoiled(MASK, [0, 1])
+IOU = metrics.jaccard_score(MASK.ravel(), FOUND.ravel())
+
+
+def score(folder, predicted, true, ours=(), theirs=(), **options):
+    files = (
+        write_raster(folder / "p.tif", predicted, **dict(ours)),
+        write_raster(folder / "t.tif", true, **dict(theirs)),
+    )
+    return evaluate(*files, **options)
+
+
+def tagged(path, **tags):
+    with rasterio.open(path, "r+") as file:
+        file.update_tags(**tags)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("true", "saved"),
+    [
+        (MASK, {}),
+        (MASK * 255, {}),
+        (MASK * 255, {"nodata": 0}),
+        (MASK, {"nbits": 1}),
+        (MASK.astype("float32"), {}),
+        (np.dstack([MASK * 255] * 3), {}),
+        (MASK * 255, {"crs": None}),
+        (MASK * 255, {"compress": "jpeg"}),
+        (MASK.repeat(2, 0).repeat(2, 1), {"transform": north_up(0.15)}),
+    ],
+)
+def test_a_mask_scores_alike_however_it_is_saved(tmp_path, true, saved):
+    result = score(tmp_path, FOUND, true, theirs=saved)
+    assert (result.protocol, result.iou) == ("binary", pytest.approx(IOU))
+    assert result.objects.distance_unit == "m"
+
+
+@pytest.mark.parametrize(("tags", "marked"), [({}, 255), ({"LANDTRACE_TASK": "change"}, 1)])
+def test_every_kind_of_change_counts_against_a_mask(tmp_path, tags, marked):
+    kinds = write_raster(tmp_path / "p.tif", FOUND * patches([1, 2, 3, 4], 5), nodata=255)
+    result = evaluate(tagged(kinds, **tags), write_raster(tmp_path / "t.tif", MASK * marked))
+    assert (result.protocol, result.iou) == ("change", pytest.approx(IOU))
+
+
+def test_land_cover_is_matched_by_code_not_by_rank(tmp_path):
+    true = patches([11, 42, 300])
+    predicted = spoiled(np.where(true == 11, 42, true), [42, 90])
+    result = score(tmp_path, predicted, true)
+    true, predicted = true.ravel(), predicted.ravel()
+    assert [each.code for each in result.classes] == [11, 42, 90, 300]
+    assert result.confusion == metrics.confusion_matrix(true, predicted).tolist()
+    means = {"average": "macro", "zero_division": 0}
+    expected = metrics.precision_recall_fscore_support(true, predicted, **means)[:3]
+    assert (result.precision, result.recall, result.f1) == pytest.approx(expected)
+    assert json.loads(as_json(result))["classes"][0]["precision"] is None
+
+
+def test_two_maps_of_one_other_class_each_are_not_a_perfect_mask(tmp_path):
+    with pytest.raises(InputError, match=r"classes 3, and .* has 5: none is in both"):
+        score(tmp_path, MASK * 0 + 3, MASK * 0 + 5)
+
+
+def test_an_ignored_class_is_unlabelled_but_predicting_it_is_still_wrong(tmp_path):
+    true = patches([1, 2, 6])
+    predicted = spoiled(true, [1, 2, 6])
+    result = score(tmp_path, predicted, true, ignore=6)
+    kept = true != 6
+    expected = metrics.jaccard_score(true[kept], predicted[kept], labels=[1, 2], average="macro")
+    assert (result.miou, result.unlabelled_pixels) == (pytest.approx(expected), (~kept).sum())
+
+
+def test_ground_with_no_prediction_is_reported_with_what_it_would_cost(tmp_path):
+    true = patches([1, 2, 3])
+    predicted = true[:, :64].copy()
+    predicted[:, :32] = 255
+    result = score(tmp_path, predicted, true, {"nodata": 255})
+    assert (result.oa, result.pixels, result.unpredicted_pixels) == (1, 96 * 32, 96 * 96)
+    assert "75.0% of the labelled pixels have no prediction" in result.summary()
+    assert "OA would be 0.2500" in result.summary()
+
+
+def test_names_and_colours_find_their_codes(tmp_path):
+    classes = [LandClass(7, "Wiese", "#11cc22"), LandClass(3, "étang", "#2233dd")]
+    codes = np.full((10, 20), 7, np.uint8)
+    codes[:, 12:] = 3
+    colormap = {each.code: tuple(bytes.fromhex(each.color[1:])) for each in classes}
+    coded = write_raster(tmp_path / "p.tif", codes, transform=north_up(1), colormap=colormap)
+    tagged(coded, CLASS_7="Wiese", CLASS_3="étang")
+    drawn = write_layer(tmp_path / "t.gpkg", [box(0, 0), box(10, 0, 8)], kind=["wiese", "Étang"])
+    result = evaluate(coded, drawn, class_field="kind")
+    assert (result.confusion, result.unlabelled_pixels) == ([[60, 20], [0, 100]], 20)
+    assert evaluate(drawn, coded, class_field="kind").confusion == [[60, 0], [20, 100]]
+
+    colours = write_raster(tmp_path / "rgb.tif", painted(codes, classes), transform=north_up(1))
+    assert evaluate(coded, colours).miou == evaluate(colours, coded).miou == 1
+    with pytest.raises(InputError, match="none is in both"):
+        evaluate(write_raster(tmp_path / "bare.tif", codes, transform=north_up(1)), colours)
+
+
+def test_sheets_pair_by_position_and_tiles_by_name(tmp_path):
+    for folder in ("sheets", "p", "t"):
+        (tmp_path / folder).mkdir()
+    for name, left in [("b", 0), ("a", 64)]:
+        part = np.s_[:, left : left + 64]
+        write_raster(
+            tmp_path / f"sheets/{name}.tif", MASK[part], transform=north_up(1, 1000 + left)
+        )
+        # All at one origin, as some tools save tiles.
+        write_raster(tmp_path / f"p/{name}.tif", FOUND[part])
+        write_raster(tmp_path / f"t/{name}_mask.tif", MASK[part])
+    whole = write_raster(tmp_path / "whole.tif", FOUND, transform=north_up(1, 1000))
+    assert evaluate(whole, tmp_path / "sheets").iou == pytest.approx(IOU)
+    assert evaluate(tmp_path / "p", tmp_path / "t").iou == pytest.approx(IOU)
+    assert evaluate(tmp_path / "p/a.tif", tmp_path / "t").pixels == 96 * 64
+    write_raster(tmp_path / "t/c.tif", MASK)
+    with pytest.raises(InputError, match=r"no prediction named like .*c\.tif \(1 of 3"):
+        evaluate(tmp_path / "p", tmp_path / "t")
+
+
+def test_folders_of_vector_layers_pair_by_name(tmp_path):
+    for name, east in [("a", 0), ("b", 6)]:
+        write_layer(tmp_path / f"p/{name}.gpkg", [box(east, 0)])
+        write_layer(tmp_path / f"t/{name}.fgb", [box(0, 0)])
+    result = evaluate(tmp_path / "p", tmp_path / "t", pixel_size=0.1)
+    assert (result.pairs, result.objects.f1) == (2, 0.5)
+
+
+def test_an_updated_layer_is_scored_as_buildings_or_as_change(tmp_path):
+    statuses = ["unchanged", "new", "demolished"]
+    updated = write_layer(tmp_path / "p.gpkg", [box(20 * n, 0) for n in range(3)], status=statuses)
+    standing = write_layer(tmp_path / "t.gpkg", [box(0, 0), box(20, 0)])
+    changes = write_layer(tmp_path / "c.gpkg", [box(20, 0), box(40, 0)])
+    assert evaluate(updated, standing, protocol="buildings", pixel_size=1).objects.f1 == 1
+    assert evaluate(updated, changes, protocol="change", pixel_size=1).objects.f1 == 1
+    with pytest.raises(InputError, match=r"--protocol buildings.*--protocol change"):
+        evaluate(updated, standing)
+
+
+def test_a_jobs_folder_gives_its_raster_for_pixels_and_its_layer_for_objects(tmp_path):
+    image, _, roofs = town()
+    model, out = tiny_model(tmp_path / "model"), tmp_path / "out"
+    landtrace.buildings(write_raster(tmp_path / "i.tif", image), out, model=model, quiet=True)
+    true = write_layer(tmp_path / "t.gpkg", roofs)
+    result = evaluate(out, true)
+    assert result.protocol == "buildings"
+    assert result.iou == evaluate(out / "buildings.tif", true).iou > 0.85
+    assert (result.objects.f1, result.objects.corners) == (1, 4)
+
+
+@pytest.mark.parametrize(
+    ("predicted", "ours", "message"),
+    [
+        (FOUND[:50], {"crs": None}, r"128 x 50 pixels, and .* 128 x 96"),
+        (FOUND, {"transform": north_up(west=9000)}, "share no ground"),
+        (FOUND * 0 + 9, {"nodata": 9}, "no class on any pixel"),
+        (FOUND * np.float32(0.7), {}, "holds fractions"),
+        (town()[0], {}, "shades of a picture"),
+    ],
+)
+def test_what_cannot_be_scored_is_refused(tmp_path, predicted, ours, message):
+    with pytest.raises(InputError, match=message):
+        score(tmp_path, predicted, MASK, ours)
+
+
+def test_real_labels_score_one_against_themselves(shared_data):
+    labels = shared_data / "potsdam/val/label"
+    assert evaluate(labels, labels, protocol="isprs-full").miou == 1
+    footprints = shared_data / "towns/brazil/footprints.geojson"
+    objects = evaluate(footprints, footprints).objects
+    assert (objects.matched, objects.merged, objects.split) == (520, 0, 0)
