@@ -8,7 +8,7 @@ from typing import Literal
 class Recipe:
     """An optimiser, a schedule, augmentation and a loss. The defaults are the everyday ones."""
 
-    optimiser: Literal["adamw", "adam", "sgd"] = "adamw"
+    optimiser: Literal["muon", "adamw", "adam", "sgd"] = "adamw"
     learning_rate: float = 1e-3
     momentum: float = 0.9
     """SGD's momentum, or Adam's first beta."""
@@ -27,9 +27,13 @@ class Recipe:
     flips: bool = True
     turns: bool = True
     """Quarter turns."""
+    angles: bool = True
+    """Turns by any angle, for half of the crops."""
+    mix: float = 0.25
+    """The share of crops into which a part of another is pasted."""
     zoom: tuple[float, float] = (0.75, 1.33)
-    colour: bool = True
-    """Photometric jitter."""
+    colour: float = 0.5
+    """How much the light, the sensor and the heights are disturbed: 0 not at all, 1 harshly."""
     dice: bool = True
     """Whether Dice is added to the cross-entropy."""
     balance: bool = True
@@ -44,7 +48,15 @@ class Recipe:
 
 # No paper jitters colours, adds Dice or oversamples.
 _PAPER = Recipe(
-    flips=False, turns=False, zoom=(1, 1), colour=False, dice=False, balance=False, weight_decay=0
+    flips=False,
+    turns=False,
+    angles=False,
+    mix=0,
+    zoom=(1, 1),
+    colour=0,
+    dice=False,
+    balance=False,
+    weight_decay=0,
 )
 
 _MSFAFNET = replace(
