@@ -161,7 +161,7 @@ class MapJob:
             notes=self.notes,
             tile_count=len(self.tiles) if self.tiles else None,
         )
-        write_report(self.job.report, report)
+        write_report(self.job.report, report, map=self.job.work.map)
 
     def result(self) -> dict[str, Any]:
         """The fields of `MapResult`."""

@@ -125,7 +125,8 @@ class Job:
                 folder.rename(target)
                 continue
             for path in sorted(folder.iterdir(), key=lambda path: path in self._finals):
-                if not _is_users_style(target / path.name):
+                # What is still there under a sidecar's name, such as a style, is the user's own.
+                if path in self._finals or not (target / path.name).exists():
                     path.replace(target / path.name)
 
 
@@ -270,19 +271,13 @@ def _remove_sidecars(final: Path) -> None:
     if final.suffix.lower() in RASTER_FORMATS:
         stale = [Path(f"{final}{suffix}") for suffix in _RASTER_CACHES]
     elif final.suffix.lower() in VECTOR_FORMATS:
+        # An old Shapefile goes first, so that it never opens with the new one's attributes.
         stale = companions(final)
+        stale = [final, *stale] if final.suffix.lower() == ".shp" else stale
     else:
         return
     for path in stale:
         path.unlink(missing_ok=True)
-
-
-def _is_users_style(path: Path) -> bool:
-    if path.suffix.lower() != ".qml" or not path.is_file():
-        return False
-    from landtrace.vector.style import SIGNATURE
-
-    return SIGNATURE.encode() not in path.read_bytes()
 
 
 def _identity(path: str | Path) -> tuple[int, int] | None:

@@ -22,6 +22,8 @@ class Runtime:
 
     device: str
     precision: Literal["int8", "float32", "float16"]
+    shape: tuple[int, int] | None = None
+    """The rows and columns of every input, if the network is to be compiled for those alone."""
 
 
 class Backend(Protocol):
@@ -75,7 +77,7 @@ def _compile(model: Model, runtime: Runtime, streams: int, threads: int) -> Back
     if runtime.device == "cpu":
         from landtrace.model.openvino import OpenVinoBackend
 
-        return OpenVinoBackend(model, runtime.precision == "int8", streams, threads)
+        return OpenVinoBackend(model, runtime.precision == "int8", runtime.shape, streams, threads)
     from landtrace.model.cuda import TorchBackend
 
     return TorchBackend(model, runtime.device, half=runtime.precision == "float16")

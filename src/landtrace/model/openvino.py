@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from threading import Lock, Semaphore
+from queue import SimpleQueue
+from threading import Lock
 from types import ModuleType
 from typing import Any
 
@@ -48,11 +49,13 @@ def import_openvino() -> ModuleType:
 
 
 class OpenVinoBackend:
-    """Runs up to `streams` inputs at once. One compilation serves inputs of every size."""
+    """Runs up to `streams` inputs at once: of one `shape`, or with None of any, a sixth slower."""
 
     batch_size = 1
 
-    def __init__(self, model: Model, int8: bool, streams: int, threads: int) -> None:
+    def __init__(
+        self, model: Model, int8: bool, shape: tuple[int, int] | None, streams: int, threads: int
+    ) -> None:
         settings = {
             # Left alone, OpenVINO drops to 16 bits on some processors, and pixels then differ.
             "INFERENCE_PRECISION_HINT": "f32",
@@ -64,12 +67,14 @@ class OpenVinoBackend:
         self._path = model.graph(int8)
         core = import_openvino().Core()
         try:
-            graph = _with_bytes_at_both_ends(_read(core, self._path, model.card))
+            graph = _with_bytes_at_both_ends(_read(core, self._path, model.card, shape))
             self._compiled = core.compile_model(graph, "CPU", settings)
         except RuntimeError as error:
             raise damaged(self._path, "OpenVINO cannot load it") from error
         self._card = model.card
-        self._turns = Semaphore(streams)
+        self._requests: SimpleQueue[Any] = SimpleQueue()
+        for _ in range(streams):
+            self._requests.put(self._compiled.create_infer_request())
 
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
         """See `Backend`."""
@@ -77,15 +82,17 @@ class OpenVinoBackend:
         arrays = {name: np.require(values, requirements="CW") for name, values in inputs.items()}
         _, rows, columns, _ = arrays["image"].shape
         stride = self._card.output_stride
-        with self._turns:
+        request = self._requests.get()
+        try:
             with _bindings:
-                request = self._compiled.create_infer_request()
                 for name, values in arrays.items():
                     request.set_tensor(name, ov.Tensor(values, shared_memory=True))
                 request.start_async()
             request.wait()
             with _bindings:
-                planes = request.get_output_tensor().data
+                planes = request.get_output_tensor().data.copy()
+        finally:
+            self._requests.put(request)
         if planes.shape != (1, self._card.outputs, rows // stride, columns // stride):
             raise damaged(self._path, "its output is not the size that model.json says")
         return planes
@@ -97,14 +104,14 @@ class OpenVinoBackend:
             self._compiled.release_memory()
 
 
-def _read(core: Any, path: Path, card: ModelCard) -> Any:
+def _read(core: Any, path: Path, card: ModelCard, shape: tuple[int, int] | None) -> Any:
     """The graph, for one input at a time."""
     graph = core.read_model(path)
     names = {name for port in graph.inputs for name in port.get_names()}
     if not set(card.inputs) <= names or len(graph.inputs) != len(card.inputs):
         raise damaged(path, "its inputs are not those that model.json says")
-    side = card.window if card.blend else -1
-    graph.reshape({name: [1, channels, side, side] for name, channels in card.inputs.items()})
+    shape = (card.window, card.window) if card.blend else shape or (-1, -1)
+    graph.reshape({name: [1, channels, *shape] for name, channels in card.inputs.items()})
     return graph
 
 

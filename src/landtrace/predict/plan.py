@@ -19,6 +19,9 @@ from landtrace.scene.grid import Grid
 
 # Each new shape of input costs as much as two megapixels, so sizes come in steps of this.
 _SIZE_STEP = 256
+# A network compiled for one shape is faster, which over this many pixels repays a compilation.
+_ONE_SHAPE_FROM = 64e6
+_ONE_SHAPE_GAIN = 1.15
 _BLENDED_BLOCK = 1536
 _FEWEST_BLENDED_BLOCKS = 16
 
@@ -103,7 +106,7 @@ class BlendedAxis:
     def starts(self) -> list[int]:
         """Where each window starts. The last ends at the edge."""
         card = self.card
-        last = max(_round_up(self.length, card.output_stride) - card.window, 0)
+        last = max(_round_up(self.length, card.stride) - card.window, 0)
         step = _round_up(card.window - 2 * card.margin, card.output_stride)
         return [*range(0, last, step), last]
 
@@ -153,6 +156,22 @@ def plan_blocks(
         Block(down.narrowed(rows[row], *box[:2]), across.narrowed(columns[column], *box[2:]))
         for (row, column), box in needed.items()
     ]
+
+
+def in_one_shape(blocks: list[Block], grid: Grid, card: ModelCard) -> list[Block] | None:
+    """The blocks, all as large as the largest; None unless that is the faster way to run them."""
+    pixels = sum(rows.size * columns.size for rows, columns in blocks)
+    if card.blend or pixels < _ONE_SHAPE_FROM:
+        return None
+    shape = [max(span.size for span in spans) for spans in zip(*blocks, strict=True)]
+    if len(blocks) * math.prod(shape) > _ONE_SHAPE_GAIN * pixels:
+        return None
+
+    def widened(span: Span, size: int, length: int) -> Span:
+        start = min(span.starts[0], _round_up(length, card.stride) - size)
+        return span._replace(starts=(start,), size=size)
+
+    return [Block(*map(widened, block, shape, grid.shape)) for block in blocks]
 
 
 def _axes(grid: Grid, card: ModelCard, largest: int) -> list[MarginAxis] | list[BlendedAxis]:

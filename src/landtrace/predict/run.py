@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from rasterio.windows import Window
@@ -12,7 +13,7 @@ from landtrace.model.backends import choose_runtime, load
 from landtrace.model.folder import Model
 from landtrace.predict.block import PROBABILITIES, BlockTask
 from landtrace.predict.budget import Budget, budget
-from landtrace.predict.plan import Block, plan_blocks
+from landtrace.predict.plan import Block, in_one_shape, plan_blocks
 from landtrace.predict.store import BlockLayer
 from landtrace.predict.work import Work
 from landtrace.progress import say, task
@@ -52,6 +53,8 @@ def predict(
     limits = budget(model, runtime, work)
     grid = scene.working_grid(card.pixel_size_m)
     blocks = plan_blocks(grid, _occupied(scene, grid), card, limits.side)
+    if alike := in_one_shape(blocks, grid, card):
+        blocks, runtime = alike, replace(runtime, shape=(alike[0].rows.size, alike[0].columns.size))
     job = BlockTask(scene, model, grid, runtime)
     if previews:
         names = tuple(name for name in card.inputs if name != "height")
@@ -69,6 +72,7 @@ def predict(
     _fill(job, blocks, layers | {PROBABILITIES: result}, work, limits)
     return Prediction(
         *(result.grid, result.folder, result.windows, result.count),
+        additive=card.blend,
         previews=layers,
         precision=runtime.precision,
         working_grid=grid,
@@ -110,7 +114,9 @@ def _fill(
         if work.cluster is None:
             finished = _on_threads(job, todo, keep, work, limits)
         else:
-            work.cluster.check([*job.scene.paths, *map(str, job.model.paths)])
+            pixel = Window(todo[0].columns.low, todo[0].rows.low, 1, 1)
+            probe = partial(job.scene.read, job.grid.window(pixel))
+            work.cluster.check([*job.scene.paths, *map(str, job.model.paths)], probe)
             finished = map(keep, todo, work.cluster.map(job, todo))
         for _ in finished:
             advance()

@@ -45,12 +45,16 @@ NOTHING = bytes(_CHECKSUM_BYTES)
 
 @dataclass(frozen=True)
 class BlockLayer:
-    """A `Layer` of uint8 made of the blocks at `windows`. Where blocks overlap, they add up."""
+    """A `Layer` of uint8 made of the blocks at `windows`.
+
+    Where blocks overlap, the later one counts; with `additive`, each holds a share of the value.
+    """
 
     grid: Grid
     folder: Path
     windows: Sequence[Window]
     count: int
+    additive: bool = False
     only: int | None = None
     masked: bool = True
 
@@ -95,7 +99,10 @@ class BlockLayer:
                 area = block.height * block.width
                 for plane, channel in zip(planes, channels, strict=True):
                     part = _read_rows(file, channel * area, block.width, rows)
-                    cv2.add(plane[target], part[:, columns], dst=plane[target])
+                    if self.additive:
+                        plane[target] = cv2.add(plane[target], part[:, columns])
+                    else:
+                        plane[target] = part[:, columns]
                 if self.masked and size > self.count * area:
                     bits = _read_rows(file, self.count * area, (block.width + 7) // 8, rows)
                     valid[target] |= np.unpackbits(bits, axis=1).view(bool)[:, columns]
