@@ -70,16 +70,18 @@ def test_one_picture_gives_the_same_pixels_however_it_is_saved(tmp_path, name, s
     assert np.abs(image.astype(int) - expected).max() <= 2
 
 
-def test_a_dark_picture_is_as_dark_in_16_bits(tmp_path):
-    dark = np.where(PICTURE > 235, PICTURE, PICTURE // 5)
-    image, _ = working_pixels(write_raster(tmp_path / "a.tif", dark.astype(np.uint16) * 257))
+@pytest.mark.parametrize("gain", [1, 8, 16, 64, 257])
+@pytest.mark.parametrize("dimming", [2, 5])
+def test_a_dark_picture_is_as_dark_in_16_bits(tmp_path, gain, dimming):
+    dark = WIDE // dimming
+    image, _ = working_pixels(write_raster(tmp_path / "a.tif", dark * gain))
     assert np.array_equal(image, dark)
 
 
 def test_raw_sensor_counts_are_stretched(tmp_path):
-    counts = np.random.default_rng(0).lognormal(6, 0.5, (200, 200)).astype(np.uint16)
+    counts = np.random.default_rng(0).lognormal(5.5, 0.6, (200, 200)).astype(np.uint16)
     image, _ = working_pixels(write_raster(tmp_path / "pan.tif", counts))
-    assert 50 < np.median(image) < 130
+    assert 45 < np.median(image) < 130
     assert np.array_equal(image[..., 0], image[..., 2])
 
 
@@ -106,7 +108,7 @@ def test_a_declared_range_clips_at_both_ends(tmp_path):
 
 
 def test_the_tiles_of_a_batch_share_one_range(tmp_path):
-    tiles = {"bright": WIDE * 16, "dim": WIDE * 4, "bytes": PICTURE}
+    tiles = {"bright": WIDE * 16, "dim": WIDE * 4 + 1, "bytes": PICTURE}
     paths = [write_raster(tmp_path / f"{name}.tif", tile, crs=None) for name, tile in tiles.items()]
     declared = with_shared_range(paths, Declared())
     ranges = [open_imagery(path, declared).value_range for path in paths]

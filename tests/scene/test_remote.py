@@ -20,7 +20,7 @@ SECRET = "s3cr3t"
 @pytest.fixture(autouse=True)
 def direct_and_quick(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(handles, "RETRY_PAUSES", (0,) * 25)
+    monkeypatch.setattr(handles, "RETRY_PAUSES", (0,) * 40)
     release_files()
 
 
@@ -50,7 +50,7 @@ def test_a_window_fetches_only_its_part(folder):
 @pytest.mark.parametrize("name", ["cog.tif", "tiled.tif"])
 def test_dropped_connections_change_no_pixel_and_leak_no_secret(folder, name, seed, caplog, capfd):
     caplog.set_level(logging.DEBUG)
-    with serve(folder, failures=0.2, seed=seed) as address:
+    with serve(folder, failures=0.25, seed=seed) as address:
         layer = open_raster(signed(address, name))
         values, valid = layer.read(layer.grid)
     assert layer.grid.georeferenced
@@ -71,6 +71,20 @@ def test_a_failure_names_the_address_but_no_secret(folder, name, query, failures
         layer.read(layer.grid)
     assert f"{address}/{name} cannot be read" in str(refusal.value)
     assert SECRET not in "".join([*traceback.format_exception(refusal.value), caplog.text])
+
+
+def test_a_local_vrt_of_a_remote_file_is_tried_again_too(folder, tmp_path):
+    with serve(folder, failures=0.4, seed=1) as address:
+        (tmp_path / "a.vrt").write_text(
+            '<VRTDataset rasterXSize="1536" rasterYSize="1536"><VRTRasterBand dataType="Byte">'
+            "<SimpleSource>"
+            '<SourceProperties RasterXSize="1536" RasterYSize="1536" DataType="Byte"/>'
+            f"<SourceFilename>/vsicurl/{address}/cog.tif?key={SECRET}</SourceFilename>"
+            "</SimpleSource></VRTRasterBand></VRTDataset>"
+        )
+        layer = open_raster(tmp_path / "a.vrt")
+        assert np.array_equal(layer.read(layer.grid).values, VALUES)
+    assert SECRET not in "".join(layer.paths)
 
 
 def test_the_fingerprint_follows_the_file_and_not_the_signature(tmp_path):

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 from affine import Affine
 from rasterio.control import GroundControlPoint
 from rasterio.windows import Window
@@ -68,6 +69,15 @@ def test_dear_files_are_decoded_once_with_a_small_cache(tmp_path, decoded, name,
     for block, patch in zip(blocks, patches, strict=True):
         assert np.array_equal(patch.values[20:-20, 20:-20], values[block.toslices()])
     assert decoded == {1: 1100 * 3100}
+
+
+def test_strips_behind_a_vrt_are_decoded_in_whole_rows(tmp_path):
+    values = texture(40, 3000, bands=1)
+    path = write_raster(tmp_path / "a.tif", values, compress="lzw")
+    rasterio.shutil.copy(path, tmp_path / "a.vrt", driver="VRT")
+    layer = open_raster(tmp_path / "a.vrt")
+    assert layer.striped
+    assert np.array_equal(layer.read(layer.grid).values, values)
 
 
 def test_threads_share_what_they_decode(tmp_path, decoded):

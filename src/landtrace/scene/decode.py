@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from rasterio.enums import MaskFlags
-from rasterio.errors import RasterioIOError
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
@@ -57,21 +55,11 @@ def decode(
     if channels.alpha:
         valid &= planes[channels.alpha] > 0
     if header.has_mask:
-        valid &= read_mask(dataset, window, shape)
+        valid &= dataset.read_masks(1, window=window, out_shape=shape) > 0
     chosen = [planes[number] for number in channels.bands]
     if channels.value_range:
         chosen = [to_bytes(plane, channels.value_range) for plane in chosen]
     return masked(_interleaved(chosen), valid)
-
-
-def read_mask(
-    dataset: DatasetReader, window: Window, shape: tuple[int, int] | None = None
-) -> np.ndarray:
-    """Where the file's mask band says that pixels are valid."""
-    # GDAL carries on without a mask that it fails to fetch.
-    if MaskFlags.per_dataset not in dataset.mask_flag_enums[0]:
-        raise RasterioIOError("its mask cannot be read")
-    return dataset.read_masks(1, window=window, out_shape=shape) > 0
 
 
 def to_bytes(plane: np.ndarray, value_range: tuple[float, float]) -> np.ndarray:

@@ -6,21 +6,18 @@ import threading
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from typing import TypeVar
 
 import rasterio
 from rasterio._err import CPLE_BaseError
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
 from landtrace.errors import InputError
-from landtrace.scene.location import (
-    display_name,
-    guard_secrets,
-    is_remote,
-    scrubbed,
-)
+from landtrace.scene.gdal_log import guard_secrets, no_failed_reads, scrubbed
+from landtrace.scene.location import display_name, is_remote
 
 T = TypeVar("T")
 
@@ -28,7 +25,7 @@ MOST_IDLE_HANDLES = 32
 # Decoded pixels are kept in `scene.cache`; GDAL needs room only for those being decoded.
 GDAL_CACHE_BYTES = 24 * 2**20
 # Seconds to wait before each new try of a remote read.
-RETRY_PAUSES = (0.0, 0.1, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0)
+RETRY_PAUSES = (0.0, 0.0, 0.1, 0.1, 0.2, 0.2, 0.5, 0.5, 1.0, 2.0, 4.0, 8.0)
 
 _LOCAL_OPTIONS = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # Else each of 5,000 sheets lists the folder.
@@ -83,15 +80,19 @@ def _pool() -> _Pool:
 
 
 def with_dataset(
-    path: str, use: Callable[[DatasetReader], T], keep_as: str | None = None, **open_options: str
+    path: str,
+    use: Callable[[DatasetReader], T],
+    keep_as: str | None = None,
+    remote: bool = False,
+    **open_options: str,
 ) -> T:
     """Call `use` on the open raster. With `keep_as`, the handle is pooled under that key.
 
-    A remote file is opened again and `use` repeated after a failure. What still fails becomes an
-    `InputError`, with no secret of the URL in it or in its causes.
+    A URL, or a file that draws on `remote` ones, is opened again and `use` repeated after a
+    failure. What still fails becomes an `InputError`, with no secret in it or in its causes.
     """
     _bound_gdal_cache()
-    remote = is_remote(path)
+    remote = remote or is_remote(path)
     if remote:
         guard_secrets(path)
     pauses = list(RETRY_PAUSES if remote else ())
@@ -99,19 +100,22 @@ def with_dataset(
         dataset = _pool().take(keep_as) if keep_as else None
         with rasterio.Env(**(_REMOTE_OPTIONS if remote else _LOCAL_OPTIONS)):
             try:
-                dataset = dataset or rasterio.open(path, sharing=False, **open_options)
-                result = use(dataset)
+                with no_failed_reads() if remote else nullcontext():
+                    dataset = dataset or rasterio.open(path, sharing=False, **open_options)
+                    result = use(dataset)
                 if keep_as:
                     _pool().give(keep_as, dataset)
                     dataset = None
                 return result
-            except (RasterioError, CPLE_BaseError) as error:
+            except (RasterioError, CPLE_BaseError, CRSError, UnicodeError) as error:
                 cause = _first_cause(error)
             finally:
                 if dataset is not None:
                     dataset.close()
         if not pauses or _LASTING.search(cause):
-            raise InputError(_explain(path, cause, opened=dataset is not None))
+            raise InputError(
+                _explain(display_name(path), cause, remote, opened=dataset is not None)
+            )
         time.sleep(pauses.pop(0))
 
 
@@ -133,12 +137,16 @@ def _first_cause(error: BaseException) -> str:
     return " ".join(scrubbed(str(error)).split()).rstrip(".")
 
 
-def _explain(path: str, cause: str, opened: bool) -> str:
-    name = display_name(path)
-    if is_remote(path):
+def _explain(name: str, cause: str, remote: bool, opened: bool) -> str:
+    if remote:
         return (
             f"{name} cannot be read ({cause}). Check the address, that any signature is still "
             "valid and that the server takes range requests; or download the file."
+        )
+    if "codec can't" in cause:
+        return (
+            f"{name} has a name or tags that are not UTF-8. Rename it, or save it again with "
+            "plain band names."
         )
     if "Permission denied" in cause:
         return f"{name} cannot be read: permission is denied. Give this user read access to it."

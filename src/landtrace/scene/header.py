@@ -1,8 +1,8 @@
 """What a raster file says of itself, checked once so that reading can trust it."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from landtrace import limits
 from landtrace.errors import InputError
 from landtrace.scene.crs import parse_crs
 from landtrace.scene.declared import Declared
+from landtrace.scene.gdal_log import guard_secrets
 from landtrace.scene.grid import Grid
 from landtrace.scene.handles import with_dataset
 from landtrace.scene.layer import digest
@@ -36,6 +37,7 @@ class Header:
     location: str = field(repr=False)
     name: str
     files: tuple[str, ...]
+    remote: bool
     stamp: str
     grid: Grid
     dtype: np.dtype
@@ -55,13 +57,7 @@ def read_header(path: Location, declared: Declared) -> Header:
     """Open a raster file or URL, and refuse it if it is damaged, unplaceable or too large."""
     location = locate(path)
     served = remote_stamp(location) if is_remote(location) else None
-
-    def describe() -> Header:
-        return with_dataset(
-            location, lambda dataset: _describe(dataset, location, declared, served)
-        )
-
-    return _agreed(describe) if is_remote(location) else describe()
+    return with_dataset(location, lambda dataset: _describe(dataset, location, declared, served))
 
 
 def check_size(name: str, grid: Grid) -> None:
@@ -73,21 +69,6 @@ def check_size(name: str, grid: Grid) -> None:
         )
 
 
-def _agreed(describe: Callable[[], Header]) -> Header:
-    """A header that was fetched three times running.
-
-    When a connection drops, GDAL carries on without the tags that it missed, such as the CRS.
-    """
-    headers = [describe(), describe()]
-    while len(headers) < 30:
-        headers.append(describe())
-        if len({digest(header) for header in headers[-3:]}) == 1:
-            return headers[-1]
-    raise InputError(
-        f"{headers[0].name} cannot be read: the connection keeps dropping. Download it."
-    )
-
-
 def _describe(dataset: DatasetReader, location: str, declared: Declared, served: object) -> Header:
     name = display_name(location)
     _check_bands(dataset, name)
@@ -95,12 +76,15 @@ def _describe(dataset: DatasetReader, location: str, declared: Declared, served:
     check_complete(dataset, name)
     colours = tuple(colour.name for colour in dataset.colorinterp)
     flags = dataset.mask_flag_enums[0]
+    for url in filter(is_remote, dataset.files):
+        guard_secrets(url)
     files = tuple(map(display_name, dataset.files)) or (name,)
     nodata = dataset.nodatavals if declared.nodata is None else (declared.nodata,) * dataset.count
     return Header(
         location=location,
         name=name,
         files=files,
+        remote=any(map(is_remote, files)),
         stamp=digest(name, served or _version(dataset, files)),
         grid=_place(dataset, name, declared),
         dtype=np.result_type(*dataset.dtypes),
@@ -151,7 +135,8 @@ def _version(dataset: DatasetReader, files: tuple[str, ...]) -> object:
 
 def _place(dataset: DatasetReader, name: str, declared: Declared) -> Grid:
     """The file's grid: on the ground if it has both a transform and a CRS."""
-    transform, crs = dataset.transform, dataset.crs
+    transform = dataset.transform
+    crs = _shared_crs(dataset.crs.wkt) if dataset.crs else None
     if transform.is_identity:
         transform, crs = _from_control_points(dataset, name, declared)
     if not (all(map(math.isfinite, transform)) and transform.determinant):
@@ -176,6 +161,12 @@ def _place(dataset: DatasetReader, name: str, declared: Declared) -> Grid:
             f"{transform.f:.6g}. Give the right CRS with --input-crs."
         )
     return Grid(transform, *size, None, declared.pixel_size)
+
+
+@lru_cache(maxsize=64)
+def _shared_crs(wkt: str) -> CRS:
+    """One object for all the sheets in a CRS, since each takes tens of kilobytes."""
+    return CRS.from_wkt(wkt)
 
 
 def _from_control_points(

@@ -18,6 +18,8 @@ from landtrace.scene.mosaic import Raster
 from landtrace.scene.scaling import find_range, sample_pixels, spread
 from landtrace.scene.sheet import Sheet
 
+_OPAQUE = (255, 65535)
+
 
 class Imagery(Raster):
     """A layer of uint8 with a channel for each of `bands`.
@@ -125,9 +127,10 @@ def _last_is_alpha(kind: list[Header]) -> bool:
     levels, counts = np.unique(values[values != 0], return_counts=True)
     if not len(levels):
         return tagged
-    if tagged:  # Mostly opaque, whatever its soft edges.
-        return bool(counts[-1] >= counts.sum() / 2)
-    return levels.tolist() in ([255], [65535])
+    if len(levels) == 1:
+        return tagged or levels[0] in _OPAQUE
+    # Mostly opaque, whatever its soft edges.
+    return tagged and levels[-1] in _OPAQUE and bool(counts[-1] >= counts.sum() / 2)
 
 
 def _sheets(kind: list[Header], names: Sequence[str], numbers: tuple[int, ...]) -> list[Sheet]:

@@ -1,20 +1,15 @@
 """Where a raster is kept: its name without secrets, and a stamp that changes when it does."""
 
-import logging
 import os
 import re
-from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
-
-from landtrace.wording import without_secrets
 
 Location = str | os.PathLike[str]
 
 _REMOTE = re.compile(
     r"\b(https?|ftp|s3|gs|az|oss):/|/vsi(curl|s3|gs|az|adls|oss|swift|webhdfs)", re.I
 )
-_secret_tails: set[str] = set()
 
 
 def locate(path: Location) -> str:
@@ -39,33 +34,6 @@ def display_name(path: Location) -> str:
     if inner := re.match(r"/vsicurl\?(?:.*&)?url=([^&]*)", text):
         text = unquote(inner[1])
     return re.sub(r"(?<=://)[^/]*@", "", locate(text).partition("?")[0])
-
-
-def guard_secrets(url: str) -> None:
-    """Keep the URL's secrets out of `scrubbed` text, and out of rasterio's logs from now on."""
-    if "?" in url:
-        _secret_tails.add(url.partition("?")[2].rpartition("/")[2])
-    _filter_logs()
-
-
-def scrubbed(message: str) -> str:
-    """A message from GDAL without the secrets of any guarded URL."""
-    message = without_secrets(message)
-    # GDAL also names a file by what follows the last slash, which is all or part of the query.
-    for tail in list(_secret_tails):
-        message = message.replace(tail, "") if len(tail) > 3 else message
-    return message
-
-
-@cache
-def _filter_logs() -> None:
-    def scrub(record: logging.LogRecord) -> bool:
-        record.msg, record.args = scrubbed(record.getMessage()), ()
-        return True
-
-    for name in list(logging.root.manager.loggerDict):
-        if name.partition(".")[0] == "rasterio":
-            logging.getLogger(name).addFilter(scrub)
 
 
 def local_stamp(path: str) -> tuple[int, ...]:

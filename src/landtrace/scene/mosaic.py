@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from rasterio.windows import Window, union
 
+from landtrace.errors import InputError
 from landtrace.scene.grid import Grid
 from landtrace.scene.header import check_size
 from landtrace.scene.kernels import pixels
@@ -44,6 +45,12 @@ class Raster:
             w or self.grid.window_of(s.grid) for w, s in zip(copies, sheets, strict=True)
         ]
         self._index = WindowIndex(self._windows)
+        for sheet, window in zip(sheets, self._windows, strict=True):
+            if not window.width:
+                raise InputError(
+                    f"{sheet.header.name} is too far from the other sheets to be drawn in their "
+                    "CRS. Keep each region in a folder of its own."
+                )
 
     @property
     def paths(self) -> list[str]:

@@ -13,7 +13,7 @@ T = TypeVar("T")
 # Full scale of reflectance, of 8 to 16 bits, and of reflectance times 10,000.
 _FULL_SCALES = (1, 255, 1023, 2047, 4095, 10_000, 16_383, 32_767, 65_535)
 # A picture whose median is under this share of full scale is stretched instead.
-_DARKEST_MEDIAN = 0.2
+_DARKEST_MEDIAN = 0.15
 _SPOT = 256
 
 
@@ -52,13 +52,23 @@ def find_range(pixels: np.ndarray) -> tuple[float, float]:
     values = pixels if collar.all() else pixels[~collar]
     values = values[:: 1 + values.size // 2**19]
     least, low, median, high, most = np.percentile(values, (0.1, 1, 50, 99, 99.9)).tolist()
-    top = next((scale for scale in _FULL_SCALES if most <= scale * 1.02), None)
+    top = _scale_of_bytes(np.unique(values))
+    if top is None:
+        top = next((scale for scale in _FULL_SCALES if most <= scale * 1.02), None)
+        if top and median < _DARKEST_MEDIAN * top and low < high:
+            top = None
     if top is not None and least >= -0.05 * top:
-        # So few levels were once 8 bits, and must give the same picture again however dark.
-        was_bytes = most > top / 4 and len(np.unique(values)) <= 256
-        if was_bytes or median >= _DARKEST_MEDIAN * top or low == high:
-            return 0.0, float(top)
+        return 0.0, float(top)
     return (low, high) if low < high else (min(low, 0.0), max(high, 1.0))
+
+
+def _scale_of_bytes(levels: np.ndarray) -> int | None:
+    """The full scale of values that were once 8 bits, which must come back however dark."""
+    if not 2 <= len(levels) <= 256:
+        return None
+    step = float(np.median(np.diff(levels.astype(float))))
+    fitting = (scale for scale in _FULL_SCALES if abs(255 * step / scale - 1) < 0.03)
+    return next((scale for scale in fitting if levels[-1] <= scale), None)
 
 
 def _spots(sheet: Sheet, count: int) -> list[Window]:

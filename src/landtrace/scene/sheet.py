@@ -10,14 +10,14 @@ from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from landtrace.scene.cache import Piece, piece_cache
-from landtrace.scene.decode import Channels, decode, has_holes_in_values, read_mask
+from landtrace.scene.decode import Channels, decode, has_holes_in_values
 from landtrace.scene.grid import Grid
 from landtrace.scene.handles import with_dataset
 from landtrace.scene.header import Header
 from landtrace.scene.kernels import masked
 from landtrace.scene.layer import Patch, WindowIndex, digest, shared_slices
 from landtrace.scene.resample import resample, steps
-from landtrace.scene.storage import PIECE
+from landtrace.scene.storage import STRIP_PIECE
 
 # From this factor on, a file's overviews are read in place of its pixels.
 OVERVIEWS_FROM = 4
@@ -101,7 +101,7 @@ class Sheet:
                     here, there = shared_slices(window, place)
                     valid[here] &= holes[there]
         elif self.header.has_mask:
-            valid &= self._with_dataset(lambda dataset: read_mask(dataset, window))
+            valid &= self._with_dataset(lambda dataset: dataset.read_masks(1, window=window)) > 0
         return valid
 
     def _reduction_for(self, grid: Grid) -> int:
@@ -139,7 +139,7 @@ class Sheet:
         """The windows of the pieces under a window."""
         rows, columns = self.header.storage.unit
         if self.header.storage.striped:
-            columns = 2 * PIECE
+            columns = STRIP_PIECE
         height, width = (-(-size // reduction) for size in self.grid.shape)
         (top, bottom), (left, right) = window.toranges()
         places = (
@@ -182,7 +182,10 @@ class Sheet:
         """Decode and keep a piece, and in a striped file all those beside it."""
         cache, header, unit = piece_cache(), self.header, wanted
         if header.storage.striped:
-            unit = Window(0, wanted.row_off, -(-self.grid.width // reduction), wanted.height)
+            columns = header.storage.unit[1]
+            left = wanted.col_off - wanted.col_off % columns
+            width = min(columns, -(-self.grid.width // reduction) - left)
+            unit = Window(left, wanted.row_off, width, wanted.height)
         window = self.grid.clip(_enlarged(unit, reduction))
         values, valid = self._with_dataset(
             lambda d: decode(d, header, self.channels, window, reduction)
@@ -200,8 +203,11 @@ class Sheet:
     def _with_dataset(self, use: Callable[[DatasetReader], T]) -> T:
         rows, columns = self.header.storage.unit
         one_piece = self.grid.height <= rows and self.grid.width <= columns
-        keep_as = None if one_piece else self.header.stamp
-        return with_dataset(self.header.location, use, keep_as, **self.header.storage.open_options)
+        header = self.header
+        keep_as = None if one_piece else header.stamp
+        return with_dataset(
+            header.location, use, keep_as, header.remote, **header.storage.open_options
+        )
 
 
 def _enlarged(window: Window, factor: int) -> Window:

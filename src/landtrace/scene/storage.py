@@ -1,10 +1,13 @@
 """How a file stores its pixels, which decides the cheapest way to read them."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import rasterio
+from rasterio.errors import RasterioIOError
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
@@ -13,6 +16,8 @@ from landtrace.errors import InputError
 
 # Pixels are decoded and kept in pieces of about this side.
 PIECE = 512
+# The width of the pieces that strips are cut into.
+STRIP_PIECE = 1024
 # Full-width rows are decoded about this many bytes at a time.
 _STRIP_BYTES = 8 * 2**20
 # A GeoTIFF with fewer pixels is not searched for blocks that were never written.
@@ -39,6 +44,41 @@ class Storage:
 
 def describe_storage(dataset: DatasetReader, name: str) -> Storage:
     """Find how to read the file, and refuse one that cannot be read in parts."""
+    tiff = dataset.driver == "GTiff"
+    jpeg_tiles = tiff and "JPEG" in _compression(dataset)
+    # Looking up the CRS is three quarters of the time of opening a GeoTIFF again.
+    alone = tiff and len(dataset.files) == 1
+    with _stored(dataset) as stored:
+        unit, striped = _unit(stored, name)
+        # GDAL shows one long strip as single rows, which have no place of their own in the file.
+        in_rows = stored.block_shapes[0] == (1, dataset.width)
+        sequential = in_rows and not (stored.driver == "GTiff" and _block_place(stored, 0, 1))
+        dear = striped or stored.driver.startswith("JP2")
+    return Storage(
+        unit=unit,
+        striped=striped,
+        sequential=sequential,
+        dear=dear,
+        reductions=_reductions(dataset, jpeg_tiles),
+        filled=_filled(dataset),
+        open_options={"driver": "GTiff", "GEOREF_SOURCES": "NONE"} if alone else {},
+    )
+
+
+def _stored(dataset: DatasetReader) -> AbstractContextManager[DatasetReader]:
+    """The dataset that holds the pixels: itself, or for a VRT its last source on a disk."""
+    if dataset.driver == "VRT" and len(dataset.files) > 1 and Path(dataset.files[-1]).is_file():
+        with suppress(RasterioIOError):
+            return rasterio.open(dataset.files[-1])
+    return nullcontext(dataset)
+
+
+def _compression(dataset: DatasetReader) -> str:
+    return dataset.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION", "")
+
+
+def _unit(dataset: DatasetReader, name: str) -> tuple[tuple[int, int], bool]:
+    """The rows and columns to decode at once, and whether they are wide strips."""
     rows, columns = dataset.block_shapes[0]
     pixel_bytes = sum(np.dtype(dtype).itemsize for dtype in dataset.dtypes)
     if rows * columns * pixel_bytes > limits.MAX_BLOCK_BYTES:
@@ -46,27 +86,13 @@ def describe_storage(dataset: DatasetReader, name: str) -> Storage:
             f"{name} is stored in blocks of {columns:,} x {rows:,} pixels, too large to decode in "
             "bounded memory. Convert it with `gdal_translate -of COG`."
         )
-    tiff = dataset.driver == "GTiff"
-    compression = dataset.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION", "")
-    striped = columns == dataset.width > 4 * PIECE
-    if striped and tiff and not compression:
-        rows, columns, striped = PIECE, PIECE, False
-    height = min(PIECE, _STRIP_BYTES // (columns * pixel_bytes)) if striped else PIECE
+    if columns < dataset.width or columns <= 4 * PIECE:
+        return (_whole_blocks(PIECE, rows), _whole_blocks(PIECE, columns)), False
+    if dataset.driver == "GTiff" and not _compression(dataset):
+        return (PIECE, PIECE), False
+    height = min(PIECE, _STRIP_BYTES // (columns * pixel_bytes))
     height = 2 ** max(4, height.bit_length() - 1)
-    # GDAL shows one long strip as single rows, which have no place of their own in the file.
-    one_stream = rows == 1 and not (tiff and _block_place(dataset, 0, 1))
-    return Storage(
-        unit=(_whole_blocks(height, rows), _whole_blocks(PIECE, columns)),
-        striped=striped,
-        sequential=one_stream and columns == dataset.width,
-        dear=striped or dataset.driver.startswith("JP2"),
-        reductions=_reductions(dataset, jpeg_tiles=tiff and "JPEG" in compression),
-        filled=_filled(dataset),
-        # Looking up the CRS is three quarters of the time of opening a GeoTIFF again.
-        open_options={"driver": "GTiff", "GEOREF_SOURCES": "NONE"}
-        if tiff and len(dataset.files) == 1
-        else {},
-    )
+    return (_whole_blocks(height, rows), columns + -columns % STRIP_PIECE), True
 
 
 def check_complete(dataset: DatasetReader, name: str) -> None:
