@@ -104,7 +104,8 @@ def gdal_full_disk():
         (landtrace.InputError("http://u:SECRET@h/[/a].tif?k=SECRET: bad"), 2, "h/[/a].tif: bad"),
         (ModuleNotFoundError(name="torch"), 2, 'pip install "landtrace[train]"'),
         (ModuleNotFoundError(name="dask.distributed"), 2, 'pip install "landtrace[cluster]"'),
-        (OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "a.gpkg"), 2, "a.gpkg: the disk is full"),
+        (OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)), 2, "out.gpkg: the disk is full"),
+        (UnicodeEncodeError("utf-8", "caf\udce9", 3, 4, "surrogates not allowed"), 2, "Rename"),
         (gdal_full_disk(), 2, "the disk is full"),
         (PermissionError(errno.EACCES, "Permission denied", "a.tif"), 2, "a.tif: Permission"),
         (MemoryError(), 2, "--memory"),
@@ -140,6 +141,15 @@ def test_bad_usage_exits_2(capsys, arguments, words):
     assert run(arguments) == 2
     err = capsys.readouterr().err
     assert words in err and "SECRET" not in err
+
+
+def test_a_terminal_that_lacks_a_letter_still_gets_the_result():
+    code = "import landtrace.cli; "
+    code += "landtrace.export = lambda *_: {'name': 'caf\\xe9'}; landtrace.cli.main()"
+    command = [sys.executable, "-c", code, "export", "model", "-o", "a.onnx"]
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = subprocess.run(command, capture_output=True, text=True, env=ascii_only, check=True)
+    assert done.stdout == "Name  caf\\xe9\n"
 
 
 def test_help_loads_no_heavy_library():

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 import shapely
 from affine import Affine
+from rasterio.windows import Window
 
 from landtrace.report.atlas import lay_out
 from landtrace.report.content import MAX_THUMBNAILS, PICTURE_PIXELS, LegendRow, Report, View
@@ -238,6 +239,15 @@ def test_any_scatter_of_sheets_fits_without_overlap(seed):
     assert shapely.union_all(boxes).area == sum(box.area for box in boxes)
     assert shapely.box(0, 0, atlas.width, atlas.height).covers(shapely.union_all(boxes))
     assert atlas.width * atlas.height <= 1.3 * PICTURE_PIXELS
+
+
+def test_a_few_of_very_many_areas_are_drawn_from_the_image_itself():
+    whole = Grid(TRANSFORM, 10**7, 512, parse_crs(CRS))
+    sheets = tuple(whole.window(Window(4096 * number, 0, 256, 256)) for number in range(1000))
+    image, preview = Noise(whole, 3, sheets), Noise(whole.scaled(16), 3, sheets)
+    atlas = lay_out([View(image, Noise(whole, 1), preview=preview)])
+    assert [panel.grid.shape for panel in atlas.panels] == [(256, 256)] * 48
+    assert atlas.left_out == 952 and atlas.panels[0].view.preview is None
 
 
 def test_the_worst_scene_stays_under_10_mb_and_its_preview_is_used(path):

@@ -69,7 +69,7 @@ def _callback(command: Command) -> Callable[..., None]:
         given = {name: value for name, value in values.items() if _is_given(value)}
         given |= {name: False for name in given if name in OPTIONS and _is_negative(name)}
         # Some libraries print to stdout, which is kept for the result.
-        with quietly(quiet), redirect_stdout(sys.stderr):
+        with quietly(quiet), redirect_stdout(sys.stderr), failures.naming(given.get("output")):
             result = command.call(**given)
         if json:
             print(results.as_json(result), flush=True)

@@ -4,6 +4,7 @@ import errno
 import os
 import traceback
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from typer import TyperException
 
@@ -22,7 +23,7 @@ EXTRAS = {
     "cluster": ("dask", "distributed"),
 }
 # GDAL and Arrow pass on the system's words for these errors, but not their numbers.
-FULL_DISK = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
+FULL_DISK = {code: os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)}
 
 
 def explain(error: Exception) -> tuple[str, int]:
@@ -31,6 +32,17 @@ def explain(error: Exception) -> tuple[str, int]:
         return printable(without_secrets(f"Error: {cause}")), BAD_INPUT
     trace = "".join(traceback.format_exception(error))
     return without_secrets(f"{trace}This is a fault in landtrace. Please report it."), FAULT
+
+
+@contextmanager
+def naming(output: str | None) -> Iterator[None]:
+    """A write that finds the disk full names no file, so name the output."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in FULL_DISK and output and not error.filename:
+            error.filename = output
+        raise
 
 
 def _known_cause(error: Exception) -> str | None:
@@ -44,8 +56,10 @@ def _known_cause(error: Exception) -> str | None:
         return _missing_extra(error)
     if isinstance(error, MemoryError):
         return "The memory ran out. Run the same command with a lower --memory or fewer --threads."
+    if isinstance(error, UnicodeEncodeError) and error.reason == "surrogates not allowed":
+        return f"{error.object} is not a UTF-8 name, which GDAL needs. Rename the file or folder."
     where = f"{error.filename}: " if isinstance(error, OSError) and error.filename else ""
-    if any(words in str(link) for link in _chain(error) for words in FULL_DISK):
+    if any(words in str(link) for link in _chain(error) for words in FULL_DISK.values()):
         return (
             f"{where}the disk is full. Free some space, or give a --workdir on another disk, "
             "and run the same command again: finished work is kept."

@@ -64,6 +64,8 @@ def lay_out(views: Sequence[View]) -> Atlas:
     panels = [panel for view in views for panel in _panels(view)]
     largest = sorted(range(len(panels)), key=lambda index: -_pixels(panels[index]))[:MAX_VIEWS]
     kept = [panels[index] for index in sorted(largest)]
+    if 4 * sum(map(_pixels, kept)) < sum(map(_pixels, panels)):
+        kept = list(map(_in_full, kept))  # Previews were shrunk to make room for all the areas.
     factor = max(1, math.ceil(math.sqrt(sum(map(_pixels, kept)) / PICTURE_PIXELS)))
     while True:
         atlas = _pack([replace(panel, grid=panel.grid.scaled(factor)) for panel in kept])
@@ -75,6 +77,14 @@ def lay_out(views: Sequence[View]) -> Atlas:
 
 def _pixels(panel: Panel) -> int:
     return panel.grid.width * panel.grid.height
+
+
+def _in_full(panel: Panel) -> Panel:
+    view, grid = (
+        replace(panel.view, preview=None, before_preview=None),
+        panel.view.image.grid.north_up(),
+    )
+    return Panel(view, grid.window(grid.clip(grid.window_of(panel.grid))), panel.sheets)
 
 
 def _panels(view: View) -> list[Panel]:

@@ -69,7 +69,10 @@ def _overlay(report: Report, atlas: Atlas) -> str:
 
 def _thumbnails(report: Report, atlas: Atlas) -> tuple[str, list[thumbnails.Thumbnail]]:
     if report.objects is None:
-        places = thumbnails.of_doubtful_places(report.views[:MAX_VIEWS], report.legend, atlas)
+        binary = report.model is not None and report.model.task != "landcover"
+        places = thumbnails.of_doubtful_places(
+            report.views[:MAX_VIEWS], report.legend, atlas, binary
+        )
         return "Least certain places", list(places)
     surest = report.objects.surest_first
     heading = "Changes, most certain first" if surest else "Least certain objects"

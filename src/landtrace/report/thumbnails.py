@@ -73,12 +73,16 @@ def _of_object(
 
 
 def of_doubtful_places(
-    views: Sequence[View], legend: Sequence[LegendRow], atlas: Atlas
+    views: Sequence[View], legend: Sequence[LegendRow], atlas: Atlas, binary: bool
 ) -> Iterator[Thumbnail]:
-    """The places where the likeliest class is least likely, among blocks spread over the scene."""
+    """The places where the likeliest class is least likely, among blocks spread over the scene.
+
+    With `binary`, the first channel is the probability of the only class.
+    """
     codes = [row.land_class.code for row in legend]
     colours = pictures.palette([row.land_class.color for row in legend])
-    for confidence, view, cell in sorted(_doubts(views), key=lambda each: each[0])[:MAX_THUMBNAILS]:
+    doubts = sorted(_doubts(views, binary), key=lambda each: each[0])
+    for confidence, view, cell in doubts[:MAX_THUMBNAILS]:
         grid = _around(cell.outline(), view.image.grid.north_up(), 1.0)
         photo = pictures.jpeg(pictures.photo(view.image, grid, view.bands))
         overlay = pictures.png(pictures.paint(view.result, grid, codes), colours, budget=6000)
@@ -87,7 +91,7 @@ def of_doubtful_places(
         yield Thumbnail(frames, facts | {"confidence": confidence}, _place(grid, view, atlas))
 
 
-def _doubts(views: Sequence[View]) -> Iterator[tuple[float, View, Grid]]:
+def _doubts(views: Sequence[View], binary: bool) -> Iterator[tuple[float, View, Grid]]:
     """The least certain cell of each sampled block."""
     blocks = [
         (view, view.probabilities, window)
@@ -98,8 +102,9 @@ def _doubts(views: Sequence[View]) -> Iterator[tuple[float, View, Grid]]:
     for view, layer, window in blocks[:: 1 + len(blocks) // SAMPLED_BLOCKS]:
         grid = layer.grid.window(window)
         values, valid = layer.read(grid)
+        likeliest = np.maximum(values[..., 0], ~values[..., 0]) if binary else values.max(axis=2)
         cells = [
-            (values[cell.toslices()][known].max(axis=1).mean() / 255, cell)
+            (likeliest[cell.toslices()][known].mean() / 255, cell)
             for cell in grid.blocks(PLACE_PX)
             if (known := valid[cell.toslices()]).sum() >= PLACE_PX**2 / 4
         ]
@@ -128,6 +133,6 @@ def _place(grid: Grid, view: View, atlas: Atlas) -> tuple[float, float, float] |
     middle_and_corner = grid.to_world(np.array([[THUMBNAIL_PX / 2] * 2, [0, 0]]))
     for panel in atlas.panels:
         (middle, corner), inside = panel.locate(middle_and_corner)
-        if panel.view is view and inside[0]:
+        if panel.view.image is view.image and inside[0]:
             return middle[0], middle[1], 2 * abs(middle - corner).max()
     return None

@@ -109,5 +109,6 @@ for (const figure of document.querySelectorAll("[data-place]")) {
   onKeys(figure, { Enter: figure.onclick });
 }
 window.addEventListener("resize", () => show(x, y, zoom));
-setSwipe(35);
 fit();
+// The swipe starts a little way into the picture, so that most of the result shows.
+setSwipe(50 - (35 * width * zoom) / viewer.clientWidth);
