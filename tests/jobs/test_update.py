@@ -52,7 +52,7 @@ def rows(result):
 
 @pytest.mark.parametrize("suffix", [".gpkg", ".parquet", ".fgb", ".geojson"])
 def test_every_row_comes_back_as_it_was(run, tmp_path, suffix):
-    old = [*MAPPED, (5000, 0, 5030, 30), None]
+    old = [*MAPPED, None, (5000, 0, 5030, 30)]
     count = len(old)
     fields = {
         "ref": [f"way/{number}" for number in range(count - 1)] + ["new-1"],

@@ -129,7 +129,7 @@ def _only_on(
     buildings, band = Components(cores), roofs & ~cores
     lacking = buildings.mean(other.building) < 255 * ABSENT
     found = []
-    for _, core in buildings.regions(lacking):
+    for _, core in buildings.regions(lacking & (buildings.pixels >= least / 6)):
         whole = Region(core.box, core.mask | core.grown(2, band).mask)
         if whole.pixels >= least:
             found.append((whole, code, CERTAIN))

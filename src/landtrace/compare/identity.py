@@ -39,7 +39,7 @@ def read_ids(column: pa.ChunkedArray, field: str, source: str, first_row: int) -
     return ids
 
 
-def fresh_ids(kind: pa.DataType, highest: float, taken: Callable[[Id], bool]) -> Iterator[Id]:
+def fresh_ids(kind: pa.DataType, highest: float, taken: Callable[[Id], object]) -> Iterator[Id]:
     """Ids of a field's type that are not taken: above the highest while the type holds them."""
     kind = _value_type(kind)
     if _is_text(kind):

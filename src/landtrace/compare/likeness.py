@@ -26,7 +26,7 @@ def likeness(region: Region, own: np.ndarray, other: np.ndarray) -> float:
     edges, energy = _edges(own[region.box])
     pattern = edges[inner] * weights[..., None]
     found, found_energy = (
-        cv2.copyMakeBorder(each, *[LEAN] * 4, cv2.BORDER_CONSTANT)[outer]
+        cv2.copyMakeBorder(each, LEAN, LEAN, LEAN, LEAN, cv2.BORDER_CONSTANT)[outer]
         for each in _edges(other[region.box])
     )
     agreement = cv2.matchTemplate(found, pattern, cv2.TM_CCORR)

@@ -1,7 +1,8 @@
 """`landtrace change`: two dates of imagery in, what was built, demolished or altered out."""
 
+import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -127,7 +128,7 @@ class _Run:
     areas: dict[str, list[ClassArea]] = field(default_factory=dict)
     shown: dict[Path, Comparison] = field(default_factory=dict)
     traced: Counter[str] | None = None
-    traced_m2: Counter[str] = field(default_factory=Counter)
+    traced_m2: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     objects: "Objects | None" = None
     resolution: float | None = None
 
@@ -185,19 +186,25 @@ class _Run:
 
     def result(self) -> ChangeResult:
         statuses = [each.name for each in CHANGE_CLASSES[1:]]
-        areas = self.traced_m2.copy()
-        for each in (area for _, tile in sorted(self.areas.items()) for area in tile):
-            areas[each.name] += 0 if self.traced is not None else each.area_m2 or 0
+        areas = {name: round(self._area(name), 2) for name in statuses}
         steps = np.concatenate([each.metres for each in self.fields.values()])
         biases = [bias for bias in self.biases.values() if bias is not None]
-        notes = list(dict.fromkeys(self.base.notes))
+        common = self.base.result()
+        common.update(pixel_size_m=self.resolution, notes=list(dict.fromkeys(self.base.notes)))
         return ChangeResult(
             counts=None if self.traced is None else {name: self.traced[name] for name in statuses},
-            areas_m2=self.resolution and {name: round(areas[name], 2) for name in statuses},
+            areas_m2=areas if self.resolution else None,
             shift=Shift.of(steps, sum(each.tried for each in self.fields.values())),
             height_bias_m=float(np.median(biases)) if biases else None,
-            **self.base.result() | {"pixel_size_m": self.resolution, "notes": notes},
+            **common,
         )
+
+    def _area(self, status: str) -> float:
+        """The square metres of a status: those of the polygons, or else those of the rasters."""
+        if self.traced is not None:
+            return self.traced_m2[status]
+        classes = (each for tile in self.areas.values() for each in tile)
+        return math.fsum(each.area_m2 or 0 for each in classes if each.name == status)
 
     def _compare(self, stem: str, inputs: Inputs) -> Comparison:
         job, model = self.base.job, self.base.model

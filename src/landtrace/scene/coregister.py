@@ -141,11 +141,12 @@ def refine_peak(surface: np.ndarray, row: int, column: int) -> np.ndarray:
 
 
 def _matching_grid(grid: Grid) -> Grid:
-    """Pixels of a metre, in which cars and texture fade; finer where a tile would be too small."""
-    if grid.resolution is None:
-        return grid.scaled(2 if min(grid.shape) >= 2 * WINDOW else 1)
-    filling = grid.resolution * min(grid.shape) / WINDOW
-    return grid.at_resolution(max(grid.resolution, min(1.0, filling)))
+    """Pixels of about a metre, in which cars and texture fade; finer for a small tile.
+
+    They are a power of two of the image's own, so that a window decodes few of the file's tiles.
+    """
+    factor = min(1.35 / (grid.resolution or 0.5), min(grid.shape) / WINDOW)
+    return grid.north_up().scaled(2 ** max(math.floor(math.log2(factor)), 0))
 
 
 def centre(window: Window) -> tuple[float, float]:
@@ -173,19 +174,36 @@ def _match(moving: Layer, fixed: Layer, grid: Grid, window: Window) -> tuple[flo
     if min(gray[valid].std() for gray in grays) < 1:
         return 0, 0, 0
     first, second = (np.fft.rfft2((gray - gray[valid].mean()) * fade) for gray in grays)
+    if _repeats(first) and _repeats(second):
+        return 0, 0, 0
     cross = first * second.conj()
     # Every frequency counts alike, but for those as faint as the rounding of the pixels.
-    surface = np.fft.fftshift(np.fft.irfft2(cross / (np.abs(cross) + WINDOW**2)))
+    return _only_peak(_correlation(cross / (np.abs(cross) + WINDOW**2)))
+
+
+def _correlation(spectrum: np.ndarray) -> np.ndarray:
+    """The smoothed correlation at each step within reach, with no step in the middle."""
     within = slice(WINDOW // 2 - REACH, WINDOW // 2 + REACH + 1)
-    return _only_peak(cv2.GaussianBlur(surface, (0, 0), 1)[within, within])
+    return cv2.GaussianBlur(np.fft.fftshift(np.fft.irfft2(spectrum)), (0, 0), 1)[within, within]
+
+
+def _repeats(spectrum: np.ndarray) -> bool:
+    """Whether a window's edges match themselves at another step, as rows of crops do."""
+    steepness = np.fft.fftfreq(WINDOW)[:, None] ** 2 + np.fft.rfftfreq(WINDOW) ** 2
+    return _rival(_correlation(np.abs(spectrum) ** 2 * steepness), REACH, REACH) > 0.7
+
+
+def _rival(surface: np.ndarray, row: int, column: int) -> float:
+    """The highest value away from a peak, as a share of the peak."""
+    rest = cv2.circle(surface.copy(), (column, row), 5, 0, cv2.FILLED)
+    return float(rest.max() / max(surface[row, column], 1e-12))
 
 
 def _only_peak(surface: np.ndarray) -> tuple[float, float, float]:
     surface = (surface - surface.mean()) / (surface.std() + 1e-12)
     _, strength, _, (column, row) = cv2.minMaxLoc(surface)
-    rest = cv2.circle(surface.copy(), (column, row), 5, 0, cv2.FILLED)
-    # Rows of crops or of like houses match in several ways, and a straight road all along itself.
-    if max(abs(column - REACH), abs(row - REACH)) == REACH or rest.max() > 0.75 * strength:
+    # A row of like houses matches in several ways, and a straight road all along itself.
+    if max(abs(column - REACH), abs(row - REACH)) == REACH or _rival(surface, row, column) > 0.75:
         return 0, 0, 0
     across, down = refine_peak(surface, row, column) - REACH
     return across, down, strength
