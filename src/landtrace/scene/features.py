@@ -146,6 +146,8 @@ def repair(geometries: np.ndarray) -> np.ndarray:
     repaired[broken] = shapely.make_valid(
         repaired[broken], method="structure", keep_collapsed=False
     )
+    broken[broken] = ~shapely.is_valid(repaired[broken])
+    repaired[broken] = shapely.make_valid(repaired[broken])  # Slower, but it never fails.
     mixed = shapely.get_type_id(repaired) == shapely.GeometryType.GEOMETRYCOLLECTION
     for row in np.flatnonzero(mixed):
         repaired[row] = shapely.union_all(polygon_parts(repaired[row : row + 1])[0])
@@ -220,6 +222,8 @@ def _ogr_batches(
 ) -> Iterator[tuple[np.ndarray, pa.Table]]:
     import pyogrio
 
+    # FlatGeobuf's own Arrow reader garbles rows that are filtered out or have no geometry.
+    pyogrio.set_gdal_config_options({"OGR_FLATGEOBUF_STREAM_BASE_IMPL": True})
     fields = [name for name in names if name in info.fields]
     options: dict[str, Any] = {"layer": info.layer, "bbox": bounds, "batch_size": BATCH_SIZE}
     opened = pyogrio.open_arrow(path, columns=fields, return_fids=True, use_pyarrow=True, **options)

@@ -81,11 +81,15 @@ class RasterKeys:
             valid &= np.isin(keys, self.palette, kind="sort")
         return Patch(keys[..., None], valid)
 
-    def over(self, grid: Grid) -> "RasterKeys":
-        """These labels on an image's grid, which they must match unless both are placed."""
+    def over(self, grid: Grid, same_size: bool = False) -> "RasterKeys":
+        """These labels over an image, whose size they must have unless both are placed.
+
+        With `same_size`, a world file without a CRS does not count as placed.
+        """
         own = self.raster.grid
+        placed = own.georeferenced and grid.georeferenced
         by_pixel = own.transform.is_identity or grid.transform.is_identity
-        if by_pixel and own.shape != grid.shape:
+        if (by_pixel or (same_size and not placed)) and own.shape != grid.shape:
             raise InputError(
                 f"{self.raster.name} is {own.width} x {own.height} pixels, but its image is of "
                 f"another size, {grid.width} x {grid.height}. Give a label of the same size."

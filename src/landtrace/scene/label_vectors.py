@@ -37,7 +37,6 @@ class DrawnKeys:
     polygons: Polygons
     looks: dict[int, Look]
     sheets: list[Grid]
-    paths: list[str]
     filled: bool
     notes: list[str]
 
@@ -45,6 +44,11 @@ class DrawnKeys:
     def name(self) -> str:
         """What to call the labels in a message."""
         return self.paths[0]
+
+    @property
+    def paths(self) -> list[str]:
+        """The file behind the layer."""
+        return list(self.polygons.paths)
 
     @property
     def grid(self) -> Grid:
@@ -84,7 +88,7 @@ def open_drawn(
     if sheets and not sheets[0].georeferenced:
         raise InputError(
             f"{name} is a vector layer, but the imagery has no georeferencing to place it on. "
-            "Georeference the imagery, or give labels as rasters of the same size."
+            "Give its CRS with --input-crs if it has a world file, or give labels as a raster."
         )
     fields = vector_info(path, [class_field] if class_field else []).fields
     field = class_field or _usual_field(name, task, fields)
@@ -102,7 +106,7 @@ def open_drawn(
     looks = {_OUTSIDE: Look(name="background"), _INSIDE: Look(name=task)}
     looks |= classes.looks(vector_looks(str(path), field) if field else {})
     sheets = list(sheets) or [_grid_around(polygons)]
-    return DrawnKeys(polygons, looks, sheets, [name], task != "landcover", notes)
+    return DrawnKeys(polygons, looks, sheets, task != "landcover", notes)
 
 
 def read_area(path: str | Path, sheets: Sequence[Grid], crs: CRS | str | None) -> Polygons:

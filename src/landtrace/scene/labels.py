@@ -1,11 +1,12 @@
 """Labels of any kind as a layer of class indices, with the user's codes, names and colours."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+from rasterio.windows import Window
 
 from landtrace.scene.classes import LandClass
 from landtrace.scene.features import is_vector
@@ -86,7 +87,7 @@ class Labels:
     @property
     def paths(self) -> list[str]:
         """The files behind the layer."""
-        return self.keys.paths
+        return [*self.keys.paths, *(() if self.area is None else self.area.paths)]
 
     @property
     def fingerprint(self) -> str:
@@ -149,7 +150,7 @@ def open_labels(
     else:
         keys = open_raster_keys(path, task, declared, known)
         keys = keys.over(over) if over else keys
-        tally = _scan(keys)
+        tally = scan(keys)
     area = read_area(labelled_area, [over or keys.grid], declared.crs) if labelled_area else None
     rules = Rules(task, display_name(path), parse_ignore(ignore), tuple(known))
     return with_legend([Labels(keys, area)], [tally], rules)[0]
@@ -160,6 +161,8 @@ def with_legend(layers: Sequence[Labels], tallies: Sequence[Tally], rules: Rules
     found = [_looks(layer, tally) for layer, tally in zip(layers, tallies, strict=True)]
     if _palettes_differ(found):  # An optimised PNG numbers its colours as it likes.
         found = [{key: _by_color(look) for key, look in looks.items()} for looks in found]
+    if rules.task != "landcover":
+        found = _with_one_marker(found)
     identities = [{key: _identity(look) for key, look in looks.items()} for looks in found]
     pixels: Counter[object] = Counter()
     merged: dict[object, Look] = {}
@@ -182,11 +185,16 @@ def with_legend(layers: Sequence[Labels], tallies: Sequence[Tally], rules: Rules
     return [replace(each, legend=own(n)) for each, n in zip(layers, identities, strict=True)]
 
 
-def _scan(keys: RasterKeys) -> Tally:
-    total = Tally.merged([])
-    for window in occupied(keys, keys.grid, _SCAN_BLOCK):
+def scan(keys: RasterKeys, map: Callable[..., Iterable[Tally]] = map) -> Tally:
+    """Count the keys of a whole raster, block by block. `map` may run blocks on threads."""
+
+    def count(window: Window) -> Tally:
         values, valid = keys.read(keys.grid.window(window))
-        total = Tally.merged([total, Tally.of(values[..., 0][valid])])
+        return Tally.of(values.ravel() if valid.all() else values[..., 0][valid])
+
+    total = Tally.merged([])
+    for tally in map(count, occupied(keys, keys.grid, _SCAN_BLOCK)):
+        total = Tally.merged([total, tally])
         if len(total.keys) > _MOST_KEYS:
             raise picture_error(keys.name)
     return total
@@ -210,6 +218,17 @@ def _palettes_differ(found: list[dict[int, Look]]) -> bool:
     pairs = {(look.code, look.color) for look in looks if look.color and not look.name}
     codes, colors = {code for code, _ in pairs}, {color for _, color in pairs}
     return len(pairs) > max(len(codes), len(colors))
+
+
+def _with_one_marker(found: list[dict[int, Look]]) -> list[dict[int, Look]]:
+    """Read 255 as 1 in a set of masks of which some are 0/1 and the others 0/255."""
+    markers = [{look.code for look in looks.values()} & {1, 255} for looks in found]
+    if {1, 255} in markers or {1} not in markers:
+        return found
+    return [
+        {key: Look(1) if look.code == 255 else look for key, look in looks.items()}
+        for looks in found
+    ]
 
 
 def _by_color(look: Look) -> Look:

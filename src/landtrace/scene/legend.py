@@ -80,6 +80,8 @@ def make_legend(values: Sequence[Value], rules: Rules) -> Legend:
     ignored = [value for value in values if _is_ignored(value, rules)]
     if ignored:
         notes.append(f"Ignored as asked: {_listed(ignored)}.")
+    elif rules.ignore:
+        notes.append(f"--ignore matches none of the values in the labels: {_listed(values)}.")
     values = [value for value in values if not _is_ignored(value, rules)]
     legend = (_land_cover if rules.task == "landcover" else _mask)(values, rules)
     strays = {key: legend.index[main] for key, main in aliases.items() if main in legend.index}
@@ -141,7 +143,9 @@ def _without_noise(values: list[Value], rules: Rules) -> tuple[list[Value], dict
             mains.append(row)
     distances = np.stack([np.abs(rgb - rgb[main]).max(axis=1).astype(np.uint8) for main in mains])
     nearest, distance = distances.argmin(axis=0), distances.min(axis=0)
-    if pixels[distance <= 4].sum() < 0.6 * pixels.sum():
+    # Among many shades, a rare colour may be a class or only a blend of two.
+    doubtful = noisy and pixels[mains].min() < 0.02 * pixels.sum()
+    if doubtful or pixels[distance <= 4].sum() < 0.6 * pixels.sum():
         raise picture_error(rules.source)
     strays = np.flatnonzero((distance > 0) & (distance <= 48))
     aliases = {colors[row].key: colors[mains[nearest[row]]].key for row in strays}
@@ -151,8 +155,8 @@ def _without_noise(values: list[Value], rules: Rules) -> tuple[list[Value], dict
 def picture_error(source: str) -> InputError:
     """The error for labels that have far too many values to be labels."""
     return InputError(
-        f"{source} has the shades of a picture, not a few classes. Give labels with one value or "
-        "colour for each class, saved without loss as GeoTIFF or PNG."
+        f"{source} has the many shades of a picture or a JPEG, so its classes are not clear. Give "
+        "labels with one code or colour for each class, saved without loss as GeoTIFF or PNG."
     )
 
 
@@ -240,7 +244,8 @@ def _mask(values: list[Value], rules: Rules) -> Legend:
     if rules.task == "buildings" and named and len(marked) > 1:
         unnamed = [v for v in values if v not in marked and not v.look.name]
         return Legend(classes, {v.key: int(v in named) for v in values if v not in unnamed})
-    if len(marked) <= 1 or (rules.task == "change" and codes <= {1, 2, 3, 4}):
+    has_zero = len(marked) < len(values) or any(value.look.name for value in marked)
+    if len(marked) <= 1 or (rules.task == "change" and codes <= {1, 2, 3, 4} and has_zero):
         return Legend(classes, {value.key: int(value in marked) for value in values})
     if codes == {1, 255}:
         index = {v.key: int(v in marked) for v in values if v.look.code != 255}

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,7 @@ class Polygons:
     bounds: np.ndarray
     keys: np.ndarray
     crs: CRS | None
+    paths: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -106,6 +108,7 @@ class PolygonReader:
         self.crs = None if sheets else crs
         self.rows = self.outside = self.repaired = self.without_area = 0
         self.lacked_crs = False
+        self._paths: list[str] = []
         self._wkb: list[pa.Array] = []
         self._bounds = [np.empty((0, 4))]
         self._keys = [np.empty(0, np.int32)]
@@ -116,6 +119,7 @@ class PolygonReader:
         crs = info.crs or self.fallback_crs
         self.crs = self.crs or crs
         self.lacked_crs |= info.crs is None
+        self._paths.append(without_secrets(str(path)))
         self.rows += info.count
         self.outside += info.count
         boxes = np.array([box_around(sheet, crs) for sheet in self.sheets]).reshape(-1, 4)
@@ -142,7 +146,8 @@ class PolygonReader:
     def polygons(self) -> Polygons:
         """All that was added."""
         wkb = pa.chunked_array(self._wkb, pa.binary())
-        return Polygons(wkb, np.concatenate(self._bounds), np.concatenate(self._keys), self.crs)
+        bounds, keys = np.concatenate(self._bounds), np.concatenate(self._keys)
+        return Polygons(wkb, bounds, keys, self.crs, tuple(self._paths))
 
     def _check_size(self, path: str | Path) -> None:
         count, size = sum(map(len, self._keys)), sum(chunk.nbytes for chunk in self._wkb)
@@ -170,5 +175,5 @@ def _as_geojson(polygons: np.ndarray) -> Iterator[dict[str, object]]:
     """Several times faster than asking each polygon for its `__geo_interface__`."""
     _, points, (ring_ends, polygon_ends) = shapely.to_ragged_array(polygons)
     rings = [ring.tolist() for ring in np.split(points, ring_ends[1:-1])]
-    for start, end in zip(polygon_ends[:-1], polygon_ends[1:], strict=True):
+    for start, end in pairwise(polygon_ends):
         yield {"type": "Polygon", "coordinates": rings[start:end]}

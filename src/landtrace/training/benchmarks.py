@@ -84,7 +84,9 @@ def _potsdam(files: list[Path], wanted: Sequence[str] | None) -> Layout | None:
 
 def _gid(files: list[Path], wanted: Sequence[str] | None) -> Layout | None:
     kinds = {"image_RGB/(.+)": _RGB, "image_NirRGB/(.+)": ("nir", *_RGB)}
-    images, bands = _with_bands(files, kinds, wanted)
+    # The set of 15 classes unpacks beside this one, with image folders of the same names.
+    roots = {file.parent.parent for file in files if file.parent.name.lower() == "label_5classes"}
+    images, bands = _with_bands([f for f in files if f.parent.parent in roots], kinds, wanted)
     if not images:
         return None
     tiles = _tiles(images, _matching(files, "label_5classes/(.+)_label"), {})

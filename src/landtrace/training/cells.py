@@ -1,7 +1,7 @@
 """Cutting scenes and large tiles into cells, and counting the labels in each."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -11,7 +11,8 @@ from rasterio.windows import Window
 from landtrace.scene.grid import Grid
 from landtrace.scene.label_vectors import DrawnKeys
 from landtrace.scene.labels import Tally
-from landtrace.scene.layer import occupied
+from landtrace.scene.layer import WindowIndex, blocks_touching
+from landtrace.scene.polygons import Polygons
 from landtrace.training.sources import Source
 
 CELL = 768
@@ -33,25 +34,46 @@ class Cell:
 
 def plan(source: Source, grid: Grid, seed: int) -> list[Window]:
     """The windows of the working grid that may hold labels, found without reading a pixel."""
-    labels, keys = source.labels, source.labels.keys
     if source.is_tile:
         cuts = [1 if max(grid.shape) <= LARGEST_TILE else math.ceil(s / CELL) for s in grid.shape]
-        windows = list(_cut(Window(0, 0, grid.width, grid.height), *cuts))
-    else:
-        size = max(range(CELL, 511, -32), key=lambda s: min((n - 1) % s + 1 for n in grid.shape))
-        windows = source.scene.blocks(grid, size)
-        if not isinstance(keys, DrawnKeys):
-            under_labels = set(occupied(keys, grid, size))
-            windows = [window for window in windows if window in under_labels]
-    if labels.area is not None:
-        windows = [window for window in windows if len(labels.area.near(grid.window(window)))]
+        return list(_cut(Window(0, 0, grid.width, grid.height), *cuts))
+    # The size that leaves the least of a sliver at the scene's edges.
+    size = max(range(CELL, 511, -32), key=lambda s: min((n - 1) % s + 1 for n in grid.shape))
+    scene, keys, area = source.scene, source.labels.keys, source.labels.area
+    sheets = [grid.window_of(sheet) for sheet in scene.image.footprints()]
+    imagery = WindowIndex(sheets)
+
+    def cells(windows: Iterable[Window]) -> list[Window]:
+        blocks = (scene.aoi.blocks if scene.aoi else blocks_touching)(windows, grid, size)
+        blocks = [block for block in blocks if imagery.touching(block)]
+        return blocks if area is None else [b for b in blocks if len(area.near(grid.window(b)))]
+
     if not isinstance(keys, DrawnKeys):
-        return windows
-    drawn = np.array([len(keys.polygons.near(grid.window(w))) > 0 for w in windows], bool)
-    if keys.filled:  # Open ground teaches too, but it must not outweigh what is drawn.
-        empty = np.random.default_rng(seed).permutation(np.flatnonzero(~drawn))
-        drawn[empty[: max(_FEWEST_EMPTY_CELLS, drawn.sum())]] = True
-    return [window for window, kept in zip(windows, drawn, strict=True) if kept]
+        under_labels = map(grid.window_of, keys.footprints())
+        return cells(under_labels if area is None else _around(area, grid, size))
+    drawn = cells(_around(keys.polygons, grid, size))
+    if not keys.filled:
+        return drawn
+    # Open ground teaches too, but it must not outweigh what is drawn.
+    taken, everywhere = set(drawn), cells(sheets if area is None else _around(area, grid, size))
+    empty = [window for window in everywhere if window not in taken]
+    order = np.random.default_rng(seed).permutation(len(empty))
+    return drawn + [empty[n] for n in sorted(order[: max(_FEWEST_EMPTY_CELLS, len(drawn))])]
+
+
+def _around(polygons: Polygons, grid: Grid, size: int) -> list[Window]:
+    """Windows of whole blocks that together hold all the polygons."""
+    spans = []
+    for bounds in np.array_split(polygons.bounds, len(polygons) // 65_536 + 1):
+        corners = bounds[:, [0, 1, 0, 3, 2, 1, 2, 3]].reshape(-1, 2)
+        pixels = grid.to_pixels(corners, polygons.crs).reshape(-1, 4, 2)
+        boxes = np.hstack([pixels.min(axis=1), pixels.max(axis=1)])
+        boxes[~np.isfinite(boxes).all(axis=1)] = (0, 0, grid.width, grid.height)
+        spans.append(np.unique((boxes // size).astype(np.int64), axis=0))
+    return [
+        Window(left, top, right - left + size, bottom - top + size)
+        for left, top, right, bottom in (np.concatenate(spans) * size).tolist()
+    ]
 
 
 def survey(source: Source, grid: Grid, window: Window) -> Cell | None:

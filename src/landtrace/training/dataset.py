@@ -12,6 +12,7 @@ import numpy as np
 
 from landtrace.errors import InputError
 from landtrace.progress import task as progress
+from landtrace.scene.aoi import AoiValue
 from landtrace.scene.classes import LandClass
 from landtrace.scene.height import Heights
 from landtrace.scene.imagery import with_shared_range
@@ -19,7 +20,7 @@ from landtrace.scene.label_vectors import DrawnKeys
 from landtrace.scene.labels import Labels, Tally, with_legend
 from landtrace.scene.layer import digest
 from landtrace.scene.legend import Rules, parse_ignore
-from landtrace.scene.source import Declared, batch_files, display_name, is_remote
+from landtrace.scene.source import Declared, batch_files, display_name, is_remote, raster_files
 from landtrace.training import findings
 from landtrace.training.benchmarks import find_benchmark, recognise
 from landtrace.training.cells import Cell, pieces, plan, survey, with_context
@@ -50,6 +51,8 @@ class Dataset:
     pixel_size_m: float | None
     has_height: bool
     findings: list[str]
+    name: str = ""
+    """The published benchmark that this is, if any."""
 
     @cached_property
     def paths(self) -> list[str]:
@@ -76,7 +79,7 @@ def open_dataset(
     labelled_area: str | Path | None = None,
     ignore: object = None,
     declared: Declared | None = None,
-    aoi: object = None,
+    aoi: AoiValue | None = None,
     pixel_size_m: float | None = None,
     bands: Sequence[str] | None = None,
     seed: int = 0,
@@ -84,8 +87,8 @@ def open_dataset(
 ) -> Dataset:
     """Open a scene with `labels`, a folder of tiles or a published benchmark.
 
-    `pixel_size_m` and `bands` are those of a model to start from; None takes the data's own. Without
-    `use_heights`, heights that the folder holds are passed over. Bad input is refused here.
+    `pixel_size_m` and `bands` are those of a model to start from; None takes the data's own.
+    Without `use_heights`, heights that the folder holds are passed over.
     """
     declared, heights = declared or Declared(), heights or Heights()
     given = heights.files | ({"label": labels} if labels else {})
@@ -95,7 +98,7 @@ def open_dataset(
         declared = _declared_for(layout, declared, bands)
     else:
         splits = {"train": [Tile(data, given, frozenset(given))]}
-    known = layout.classes if layout else ()
+    known, benchmark = (layout.classes, layout.benchmark) if layout else ((), None)
     request = Request(task, declared, bands, class_field, labelled_area, aoi, heights.unit, known)
     sources, notes = _within_mapped_area(open_sources(splits, request, bool(layout)), task)
     notes += _layout_notes(layout, sources) if layout else []
@@ -118,7 +121,7 @@ def open_dataset(
     if not any(cell.source.split == "val" for cell in cells):
         found.append("Validation is on ground that is held out from training.")
     has_height = used[0].scene.height is not None
-    return Dataset(task, train, val, classes, bands, metres, has_height, found)
+    return Dataset(task, train, val, classes, bands, metres, has_height, found, benchmark or "")
 
 
 def _find_layout(
@@ -133,7 +136,8 @@ def _find_layout(
     if not (is_remote(data) or folder.exists() or str(data).startswith("/vsi")):
         raise InputError(f"{data} does not exist. Check the path.")
     if folder.is_dir():
-        if layout := find_layout(folder, task, given):
+        is_scene = "label" in given and raster_files(folder)
+        if not is_scene and (layout := find_layout(folder, task, given)):
             return recognise(layout, folder, task)
         if "label" not in given:
             layout = find_benchmark(folder, task, given, bands or declared.bands)

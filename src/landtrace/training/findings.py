@@ -55,9 +55,12 @@ def describe_classes(
     def amount(value: float) -> str:
         return area(value) if sized else f"{value:,.0f} px"
 
+    def title(each: LandClass) -> str:
+        return f"Class {each.code}" + f", {each.name}" * (each.name != f"class {each.code}")
+
     taught, checked = totals(train), totals(val)
     return [
-        f"Class {each.code}, {each.name}: {amount(a)} to train on ({a / taught.sum():.1%}), "
+        f"{title(each)}: {amount(a)} to train on ({a / taught.sum():.1%}), "
         f"{amount(b) if b else 'none'} to validate on." + " It cannot be learned." * (not a)
         for each, a, b in zip(classes, taught, checked, strict=True)
     ]

@@ -56,7 +56,7 @@ def subfolder(folder: Path, role: str) -> Path | None:
     """The folder inside this one that is named for the role, in any case."""
     names = _FOLDER_NAMES[role]
     return next(
-        (p for p in sorted(folder.iterdir()) if p.name.lower() in names and p.is_dir()), None
+        (p for p in sorted(folder.glob("*")) if p.name.lower() in names and p.is_dir()), None
     )
 
 
@@ -153,6 +153,8 @@ def _listed(folder: Path, tiles: list[Tile]) -> dict[str, list[Tile]]:
             lines = listing.read_text("utf-8-sig", "replace").splitlines()
             names = [line.strip() for line in lines if line.strip()]
             splits[split] = [_look_up(name, named, listing) for name in names]
+    if not splits["train"]:
+        raise InputError(f"{folder / 'train.txt'} is empty. List the training images in it.")
     return splits
 
 

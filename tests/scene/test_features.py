@@ -1,0 +1,114 @@
+import json
+import struct
+
+import numpy as np
+import pyarrow as pa
+import pyogrio
+import pytest
+import rasterio.crs
+import shapely
+
+from landtrace.errors import InputError
+from landtrace.scene import features
+from landtrace.scene.features import iter_features, read_features, repair
+from tests.rasters import CRS
+from tests.vectors import box, write_vector
+
+FORMATS = [".gpkg", ".geojson", ".fgb", ".shp", ".parquet"]
+BOXES = [box(0, 0, 10, 10), box(100, 0, 110, 10), box(200, 0, 210, 10)]
+NAMES = ["=1+1", 'Église "Süd"', "森"]
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_every_format_gives_the_same_rows(tmp_path, suffix):
+    path = write_vector(tmp_path / f"é a{suffix}", BOXES, {"name": NAMES}, crs="EPSG:4326")
+    read = read_features(path).to_crs(rasterio.crs.CRS.from_user_input(CRS))
+    found = dict(zip(read.table["name"].to_pylist(), read.geometries, strict=True))
+    assert max(shapely.hausdorff_distance([found[name] for name in NAMES], BOXES)) < 0.02
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_batches_and_bounds(tmp_path, suffix, monkeypatch):
+    monkeypatch.setattr(features, "BATCH_SIZE", 2)
+    path = write_vector(tmp_path / f"a{suffix}", BOXES, {"name": NAMES})
+    assert [len(batch) for batch in iter_features(path, columns=[])] == [2, 1]
+    assert read_features(path, bounds=BOXES[1].bounds).table["name"].to_pylist() == [NAMES[1]]
+    nothing = read_features(path, bounds=(0, 0, 1, 1))
+    assert (len(nothing), nothing.table.column_names) == (0, ["name"])
+
+
+def test_rows_without_geometry_are_kept(tmp_path):
+    table = pa.table({"name": NAMES, "geom": [None, BOXES[0].wkb, None]})
+    options = {"geometry_name": "geom", "geometry_type": "Polygon", "crs": str(CRS)}
+    pyogrio.write_arrow(table, tmp_path / "a.fgb", spatial_index="NO", **options)
+    read = read_features(tmp_path / "a.fgb")
+    assert read.geometries.tolist() == [None, BOXES[0], None]
+    assert read.table["name"].to_pylist() == NAMES
+
+
+def test_a_geopackage_row_id_is_a_field_on_request(tmp_path):
+    path = write_vector(tmp_path / "a.gpkg", BOXES, {"fid": [5, 7, 9], "name": NAMES})
+    assert read_features(path).table.column_names == ["name"]
+    assert read_features(path, keep_fid=True).table["fid"].to_pylist() == [5, 7, 9]
+    assert read_features(path, columns=["fid"]).table["fid"].to_pylist() == [5, 7, 9]
+
+
+def test_curves_become_segments(tmp_path):
+    circle = struct.pack("<BII", 1, 10, 1) + struct.pack("<BII6d", 1, 8, 3, 0, 0, 20, 0, 0, 0)
+    table = pa.table({"geom": [shapely.box(0, 0, 1, 1).wkb, circle]})
+    path = tmp_path / "a.gpkg"
+    pyogrio.write_arrow(table, path, geometry_name="geom", geometry_type="Unknown", crs=str(CRS))
+    assert shapely.area(read_features(path).geometries) == pytest.approx([1, 314.2], rel=0.01)
+
+
+def test_of_several_layers_the_one_with_the_field_is_read(tmp_path):
+    path = write_vector(tmp_path / "a.gpkg", BOXES, {"kind": NAMES}, layer="cover")
+    write_vector(path, BOXES[:1], layer="area")
+    assert len(read_features(path, columns=["kind"])) == 3
+    with pytest.raises(InputError, match=r"several layers \(cover, area\)"):
+        read_features(path)
+
+
+def test_a_missing_field_names_those_that_exist(tmp_path):
+    path = write_vector(tmp_path / "a.fgb", BOXES, {"kind": NAMES, "note": NAMES})
+    with pytest.raises(InputError, match=r"no field 'class'.*kind, note"):
+        read_features(path, columns=["class"])
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_a_missing_or_damaged_file_is_named(tmp_path, suffix):
+    path = tmp_path / f"a{suffix}"
+    with pytest.raises(InputError, match="no such file"):
+        read_features(path)
+    path.write_text("{ nonsense")
+    with pytest.raises(InputError, match=rf"a\{suffix} cannot be read"):
+        read_features(path)
+
+
+@pytest.mark.filterwarnings("ignore:Non closed ring")
+def test_a_ring_left_open_is_closed(tmp_path):
+    shape = {"type": "Polygon", "coordinates": [[[0, 0], [1, 0], [1, 1], [0, 1]]]}
+    (tmp_path / "a.geojson").write_text(json.dumps({"type": "Feature", "geometry": shape}))
+    assert read_features(tmp_path / "a.geojson").geometries[0].area == 1
+
+
+def test_repair_keeps_rows_and_area():
+    texts = [
+        "POLYGON ((0 0, 2 2, 2 0, 0 2, 0 0))",
+        "POLYGON Z ((0 0 5, 1 0 5, 1 1 5, 0 0 5))",
+        "MULTIPOLYGON (((0 0, 2 0, 2 1, 0 1, 0 0)), ((1 0, 3 0, 3 1, 1 1, 1 0)))",
+        "GEOMETRYCOLLECTION (POINT (9 9), POLYGON ((0 0, 1 0, 1 1, 0 1, 0 0)))",
+        *("LINESTRING (0 0, 1 1)", "POLYGON EMPTY", "POLYGON ((0 0, 1 1, 2 2, 0 0))", None),
+    ]
+    repaired = repair(shapely.from_wkt(texts))
+    assert shapely.area(repaired[:4]).tolist() == [2, 0.5, 3, 1]
+    assert not shapely.has_z(repaired).any()
+    assert repaired[4:].tolist() == [None] * 4
+
+
+def test_any_scribble_is_repaired_to_valid_polygons():
+    scribbles = shapely.polygons(np.random.default_rng(0).integers(0, 6, (300, 7, 2)))
+    repaired = repair(scribbles)
+    repaired = repaired[~shapely.is_missing(repaired)]
+    assert len(repaired) > 250 and shapely.is_valid(repaired).all()
+    assert set(shapely.get_type_id(repaired)) == {3, 6}

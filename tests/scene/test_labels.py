@@ -1,0 +1,271 @@
+import pickle
+
+import numpy as np
+import pytest
+import rasterio.features
+import shapely
+from rasterio.windows import Window
+
+from landtrace.errors import InputError
+from landtrace.scene import polygons
+from landtrace.scene.classes import LandClass
+from landtrace.scene.grid import Grid
+from landtrace.scene.labels import open_labels
+from landtrace.scene.palettes import GID_CLASSES, ISPRS_CLASSES
+from landtrace.vector.style import Style
+from tests.rasters import CRS, TRANSFORM, texture, town, write_raster
+from tests.vectors import box, write_vector
+
+GRID = Grid(TRANSFORM, 128, 128, rasterio.crs.CRS.from_user_input(CRS))
+MASK = town(128)[1]
+STRIPES = np.repeat(np.arange(4), 32)[None].repeat(128, axis=0)
+THREE = [box(0, 0, 32, 128), box(32, 0, 64, 128), box(64, 0, 96, 128)]
+
+
+def codes(labels, grid=None):
+    """The user's code at each pixel, and -1 where there is none."""
+    values, valid = labels.read(grid or labels.grid)
+    table = np.array([each.code for each in labels.classes] + [-1] * 256)
+    assert np.array_equal(valid, values[..., 0] != 255)
+    return table[values[..., 0]]
+
+
+def stripes(tmp_path, values, dtype="uint8", name="label.tif", **options):
+    return write_raster(tmp_path / name, np.array(values, dtype)[STRIPES], **options)
+
+
+def rgb(classes):
+    return [list(bytes.fromhex(each.color[1:])) for each in classes]
+
+
+MASKS = {
+    "0/1": (MASK, {}),
+    "0/255": (MASK * 255, {}),
+    "0/1 with nodata 0": (MASK, {"nodata": 0}),
+    "0/255 with nodata 0": (MASK * 255, {"nodata": 0}),
+    "one bit": (MASK, {"nbits": 1}),
+    "float": (MASK.astype("float32"), {}),
+    "16 bits": (MASK.astype("uint16") * 65535, {}),
+    "white on black": (np.dstack([MASK * 255] * 3), {}),
+    "red on black": (np.dstack([MASK * 200, MASK * 0, MASK * 0]), {"nodata": 0}),
+    "palette": (MASK, {"colormap": {0: (0, 0, 0), 1: (128, 0, 0)}}),
+    "jpeg": (MASK * 255, {"compress": "jpeg"}),
+    "sparse": (MASK, {"tiled": True, "blockxsize": 16, "blockysize": 16, "sparse_ok": True}),
+}
+
+
+@pytest.mark.parametrize(("values", "options"), MASKS.values(), ids=MASKS)
+def test_one_mask_gives_one_answer_however_it_is_saved(tmp_path, values, options):
+    labels = open_labels(write_raster(tmp_path / "a.tif", values, **options), "buildings")
+    assert np.array_equal(codes(labels), MASK)
+
+
+@pytest.mark.parametrize(
+    ("task", "values", "options", "expected"),
+    [
+        ("buildings", [0, 1, 255, 0], {}, [0, 1, -1, 0]),
+        ("buildings", [0, 0, 255, 0], {"nodata": 255}, [0, 0, -1, 0]),
+        ("change", [0, 2, 3, 4], {}, [0, 1, 1, 1]),
+        ("landcover", [0, 11, 42, 255], {}, [0, 11, 42, 255]),
+        ("landcover", [0, 11, 42, 95], {"nodata": 0}, [-1, 11, 42, 95]),
+        ("landcover", [0, 1, 2, 255], {}, [0, 1, 2, -1]),
+        ("landcover", [0, 1, 2, 255], {"nodata": 0}, [-1, 1, 2, 255]),
+        ("landcover", [0, 255, 0, 255], {}, [0, 255, 0, 255]),
+        ("landcover", [111, 512, 41001, -9999], {"dtype": "int32"}, [111, 512, 41001, -1]),
+        ("landcover", [1, 2, 7, np.nan], {"dtype": "float32"}, [1, 2, 7, -1]),
+    ],
+)
+def test_codes_are_kept_and_unlabelled_ground_is_no_class(
+    tmp_path, task, values, options, expected
+):
+    labels = open_labels(stripes(tmp_path, values, **options), task)
+    assert codes(labels)[0, ::32].tolist() == expected
+
+
+@pytest.mark.parametrize("ignore", [[7, 9], "7,9", ("7", 9.0)])
+def test_ignored_codes_are_unlabelled(tmp_path, ignore):
+    labels = open_labels(stripes(tmp_path, [1, 7, 9, 4]), "landcover", ignore=ignore)
+    assert codes(labels)[0, ::32].tolist() == [1, -1, -1, 4]
+
+
+@pytest.mark.parametrize(
+    ("task", "values", "message"),
+    [
+        ("buildings", STRIPES.astype("uint8"), "not clear which mark buildings"),
+        ("change", MASK + 1, "not clear which mark change"),
+        ("buildings", texture(128, bands=1), "not clear which mark"),
+        ("landcover", texture(128), "shades of a picture"),
+        ("landcover", (STRIPES / 3).astype("float32"), "fractions"),
+        ("landcover", np.arange(300, dtype="uint16")[None], "limit is 255 classes"),
+        ("landcover", (STRIPES * 40_000).astype("int32"), "code 120000|code 80000"),
+        ("landcover", texture(32, bands=5), "5 bands"),
+    ],
+)
+def test_rasters_that_are_no_labels_are_refused(tmp_path, task, values, message):
+    with pytest.raises(InputError, match=message):
+        open_labels(write_raster(tmp_path / "a.tif", values), task)
+
+
+def test_a_raster_keeps_its_palette_and_names(tmp_path):
+    colormap = {11: (0, 0, 200), 42: (0, 99, 0), 95: (1, 2, 3)}
+    path = stripes(tmp_path, [11, 42, 95, 95], colormap=colormap)
+    (tmp_path / "label.tif.aux.xml").write_text(
+        '<PAMDataset><PAMRasterBand band="1"><CategoryNames>'
+        f"{'<Category/>' * 11}<Category>water</Category>"
+        "</CategoryNames></PAMRasterBand></PAMDataset>"
+    )
+    (tmp_path / "label.qml").write_text(
+        '<qgis><paletteEntry value="42" color="#00ff00" label="for&#234;t"/></qgis>'
+    )
+    assert open_labels(path, "landcover").classes == [
+        LandClass(11, "water", "#0000c8"),
+        LandClass(42, "forêt", "#00ff00"),
+        LandClass(95, "class 95", "#010203"),
+    ]
+
+
+def test_an_attribute_table_names_classes(tmp_path):
+    path = stripes(tmp_path, [3, 3, 8, 8])
+    columns = "".join(
+        f'<FieldDefn index="{n}"><Name>f{n}</Name><Type>{2 * (n == 1)}</Type><Usage>{usage}</Usage>'
+        "</FieldDefn>"
+        for n, usage in enumerate([5, 2, 6, 7, 8])
+    )
+    (tmp_path / "label.tif.aux.xml").write_text(
+        f'<PAMDataset><PAMRasterBand band="1"><GDALRasterAttributeTable>{columns}<Row index="0">'
+        "<F>8</F><F>Building</F><F>255</F><F>0</F><F>16</F></Row>"
+        "</GDALRasterAttributeTable></PAMRasterBand></PAMDataset>"
+    )
+    assert open_labels(path, "landcover").classes[1] == LandClass(8, "Building", "#ff0010")
+    assert codes(open_labels(path, "buildings"))[0, ::32].tolist() == [0, 0, 1, 1]
+
+
+def test_colours_become_classes_and_black_is_unlabelled(tmp_path):
+    colours = np.array([(200, 30, 30), (30, 160, 30), (40, 40, 220), (0, 0, 0)], "uint8")
+    painted = colours[np.roll(STRIPES, 5, axis=1)]
+    painted[9, 9] += 1
+    labels = open_labels(write_raster(tmp_path / "a.tif", painted), "landcover")
+    assert rgb(labels.classes) == colours[[1, 2, 0]].tolist()
+    assert codes(labels)[9, 9::32].tolist() == [3, 1, 2, -1]
+    lossy = write_raster(tmp_path / "b.tif", painted, compress="jpeg", photometric="ycbcr")
+    with pytest.raises(InputError, match="saved without loss"):
+        open_labels(lossy, "landcover")
+
+
+def test_benchmark_colours_may_be_slightly_off(tmp_path):
+    path = stripes(tmp_path, [(252, 255, 250), (0, 3, 254), (252, 255, 0), (0, 0, 0)])
+    assert codes(open_labels(path, "landcover", known=ISPRS_CLASSES))[0, ::32].tolist() == [
+        1,
+        2,
+        5,
+        -1,
+    ]
+    assert codes(open_labels(path, "landcover", known=GID_CLASSES))[0, ::32].tolist() == [
+        -1,
+        4,
+        3,
+        5,
+    ]
+
+
+def test_the_isprs_palette_is_recognised(tmp_path):
+    path = write_raster(tmp_path / "a.tif", np.array([rgb(ISPRS_CLASSES)], "uint8"))
+    assert open_labels(path, "landcover").classes == list(ISPRS_CLASSES)
+    assert codes(open_labels(path, "buildings")).tolist() == [[0, 1, 0, 0, 0, 0]]
+
+
+def test_a_real_palette_with_sparse_codes(shared_data):
+    labels = open_labels(shared_data / "odd" / "lc.tif", "landcover", ignore=0)
+    assert [each.code for each in labels.classes][:4] == [11, 21, 22, 23]
+
+
+@pytest.mark.parametrize("name", ["a.gpkg", "a.geojson", "a.shp", "a.parquet"])
+@pytest.mark.parametrize("crs", [CRS, "EPSG:4326", "EPSG:3857"])
+def test_text_classes_in_any_format_and_crs(tmp_path, name, crs):
+    kinds = {"kind": ["wäter", "Forest", " forest"]}
+    path = write_vector(tmp_path / name, shapely.force_3d(THREE, 30), kinds, crs=crs)
+    labels = pickle.loads(
+        pickle.dumps(open_labels(path, "landcover", over=GRID, class_field="kind"))
+    )
+    assert [(each.code, each.name) for each in labels.classes] == [(1, "Forest"), (2, "wäter")]
+    assert np.array_equal(codes(labels), np.array([2, 1, 1, -1])[STRIPES])
+
+
+@pytest.mark.parametrize("values", [[0, 300, 7], [0.0, 300.0, 7.0], ["0", "300", " 7"]])
+def test_numbers_are_codes_and_other_fields_give_names_and_colours(tmp_path, values):
+    fields = {"kind": values, "Name": ["a", "b", "c"], "color": ["#F00", "0,128,0,255", "?"]}
+    path = write_vector(tmp_path / "a.gpkg", THREE, fields)
+    first, middle, last = open_labels(path, "landcover", class_field="kind").classes
+    assert (first, last) == (LandClass(0, "a", "#ff0000"), LandClass(300, "b", "#008000"))
+    assert (middle.code, middle.name) == (7, "c")
+
+
+@pytest.mark.parametrize("name", ["a.gpkg", "a.fgb"])
+def test_a_qgis_style_gives_names_and_colours(tmp_path, name):
+    from landtrace.scene.features import read_features
+    from landtrace.vector.write import write_features
+
+    classes = [LandClass(4, "<wet> & 'wild'", "#123456"), LandClass(9, "dry", "#abcdef")]
+    rows = read_features(write_vector(tmp_path / "plain.gpkg", THREE, {"class": [4, 9, 4]}))
+    write_features(tmp_path / name, [rows], crs=rows.crs, style=Style.of_classes(classes))
+    assert open_labels(tmp_path / name, "landcover").classes == classes
+
+
+def test_names_take_the_codes_of_known_classes(tmp_path):
+    path = write_vector(tmp_path / "a.gpkg", THREE, {"class": ["Tree", "car", "pond"]})
+    labels = open_labels(path, "landcover", over=GRID, known=ISPRS_CLASSES)
+    assert codes(labels)[0, ::32].tolist() == [4, 5, 7, -1]
+
+
+def test_overlaps_and_odd_rows(tmp_path):
+    bow_tie = shapely.Polygon([TRANSFORM @ p for p in [(96, 0), (128, 32), (128, 0), (96, 32)]])
+    shapes = [box(8, 8, 16, 16), THREE[0], bow_tie, box(0, 64, 8, 72), box(0, 96, 8, 104)]
+    shapes += [THREE[1].centroid, box(900, 0, 910, 10)]
+    kinds = {"class": ["pond", "field", "pond", None, "cloud", "pond", "far"]}
+    path = write_vector(tmp_path / "a.gpkg", shapes, kinds)
+    labels = open_labels(path, "landcover", over=GRID, ignore="Cloud")
+    assert codes(labels)[[10, 40, 16, 66, 100], [10, 10, 100, 4, 4]].tolist() == [2, 1, 2, 1, -1]
+    assert labels.notes[0] == (
+        "Labels: 7 features; 1 outside the imagery; 1 with no area (points, lines); "
+        "1 with no class; 1 invalid and repaired."
+    )
+
+
+def test_neighbours_have_their_own_ids_and_the_rest_is_background(tmp_path):
+    path = write_vector(tmp_path / "a.geojson", THREE[:2], crs="EPSG:4326")
+    area = write_vector(tmp_path / "area.fgb", [box(0, 0, 96, 128)], crs="EPSG:3857")
+    assert codes(open_labels(path, "buildings", over=GRID))[0, ::32].tolist() == [1, 1, 0, 0]
+    labels = open_labels(path, "buildings", over=GRID, labelled_area=area)
+    assert codes(labels)[0, ::32].tolist() == [1, 1, 0, -1]
+    assert labels.instances(GRID)[0, ::32].tolist() == [1, 2, 0, 0]
+
+
+def test_a_change_layer_is_read_by_its_status(tmp_path):
+    path = write_vector(tmp_path / "a.gpkg", THREE, {"status": ["new", "unchanged", "not_seen"]})
+    assert codes(open_labels(path, "change", over=GRID))[0, ::32].tolist() == [1, 0, -1, 0]
+
+
+def test_any_window_agrees_with_drawing_every_polygon(tmp_path):
+    random = np.random.default_rng(0)
+    grid = GRID.window(Window(0, 0, 600, 600))
+    centres = shapely.points(grid.to_world(random.uniform(-20, 620, (1500, 2))))
+    shapes = shapely.buffer(centres, random.uniform(0.5, 3, 1500), quad_segs=2)
+    labels = open_labels(write_vector(tmp_path / "a.fgb", shapes), "buildings", over=grid)
+    whole = rasterio.features.rasterize(shapes, grid.shape, transform=TRANSFORM)
+    for place in random.integers(1, 300, (20, 4)).tolist():
+        assert np.array_equal(
+            codes(labels, grid.window(Window(*place))), whole[Window(*place).toslices()]
+        )
+
+
+def test_vector_labels_that_are_refused(tmp_path, monkeypatch):
+    path = write_vector(tmp_path / "a.gpkg", THREE * 400, {"osm_id": list(range(1200))})
+    with pytest.raises(InputError, match=r"--class-field; the fields are: osm_id"):
+        open_labels(path, "landcover")
+    with pytest.raises(InputError, match="limit of 255 classes"):
+        open_labels(path, "landcover", class_field="osm_id")
+    with pytest.raises(InputError, match="no georeferencing"):
+        open_labels(path, "buildings", over=Grid(rasterio.Affine.identity(), 8, 8))
+    monkeypatch.setattr(polygons, "MAX_LABEL_POLYGONS", 1000)
+    with pytest.raises(InputError, match="more than 1,000 polygons"):
+        open_labels(path, "buildings")
