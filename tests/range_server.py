@@ -43,8 +43,8 @@ class Handler(BaseHTTPRequestHandler):
         data = file.read_bytes()
         self.send_response(206 if "Range" in self.headers else 200)
         if "Range" in self.headers:
-            first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-            last = min(last, len(data) - 1)
+            first, last = self.headers["Range"].removeprefix("bytes=").split("-")
+            first, last = int(first), min(int(last or len(data)), len(data) - 1)
             self.send_header("Content-Range", f"bytes {first}-{last}/{len(data)}")
             data = data[first : last + 1]
         self.send_header("Accept-Ranges", "bytes")

@@ -7,7 +7,7 @@ MAX_PIXELS = 10**13
 MAX_BANDS = 512
 
 # Raster files in one folder.
-MAX_SHEETS = 200_000
+MAX_SHEETS = 50_000
 
 # Bytes that must be decoded at once to get one pixel: a tile or a strip, with all its bands.
 MAX_BLOCK_BYTES = 512 * 2**20

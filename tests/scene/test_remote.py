@@ -73,6 +73,18 @@ def test_a_failure_names_the_address_but_no_secret(folder, name, query, failures
     assert SECRET not in "".join([*traceback.format_exception(refusal.value), caplog.text])
 
 
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.tif", {"driver": "COG", "compress": "jpeg"}), ("a.jpg", {})]
+)
+def test_remote_jpeg_gives_the_pixels_of_the_local_file(tmp_path, name, options, caplog):
+    caplog.set_level(logging.DEBUG)
+    local = open_raster(write_raster(tmp_path / name, texture(700, 1100), **options))
+    with serve(tmp_path, failures=0.25) as address:
+        remote = open_raster(signed(address, name))
+        assert np.array_equal(remote.read(remote.grid).values, local.read(local.grid).values)
+    assert SECRET not in caplog.text
+
+
 def test_a_local_vrt_of_a_remote_file_is_tried_again_too(folder, tmp_path):
     with serve(folder, failures=0.4, seed=1) as address:
         (tmp_path / "a.vrt").write_text(

@@ -170,6 +170,7 @@ def test_a_vrt_with_a_missing_source_is_refused(tmp_path):
         ("a.tif", {}),
         ("a.tif", {"compress": "jpeg", **TILED}),
         ("a.tif", {"driver": "COG"}),
+        ("a.tif", {"driver": "COG", "compress": "jpeg"}),
         ("a.tif", {"compress": "deflate", "mask": texture(300, bands=1)[..., 0] > 99}),
         ("a.jpg", {}),
         ("a.png", {}),

@@ -8,6 +8,7 @@ from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from landtrace.scene.header import Header
+from landtrace.scene.jpeg import read_jpeg
 from landtrace.scene.kernels import masked
 from landtrace.scene.layer import Patch
 
@@ -35,27 +36,28 @@ def decode(
 ) -> Patch:
     """Read a window, at a reduction that the file offers. Values that are not valid are 0."""
     shape = -(-window.height // reduction), -(-window.width // reduction)
+    valid = np.ones(shape, bool)
+    if header.has_mask:
+        valid &= dataset.read_masks(1, window=window, out_shape=shape) > 0
+    direct = reduction in header.storage.jpeg_reductions
+    picture = read_jpeg(dataset, header, window, reduction) if direct else None
+    if picture is not None and channels == Channels((1, 2, 3)) and header.nodata[0] is None:
+        return masked(picture, valid)
+
     # A hole is where all bands are nodata, so a few unused bands still have their say.
     few = len(header.nodata) <= 4 and header.nodata[0] is not None
     data = [n for n in range(1, len(header.nodata) + 1) if n != channels.alpha] if few else []
     data = data or sorted(set(channels.bands))
-    numbers = [*data, channels.alpha] if channels.alpha else data
-    if len(set(dataset.dtypes)) == 1:
-        stack = dataset.read(numbers, window=window, out_shape=(len(numbers), *shape))
+    if picture is None:
+        planes = _planes(dataset, [*data, *filter(None, [channels.alpha])], window, shape)
     else:
-        stack = [
-            dataset.read(n, window=window, out_shape=shape, out_dtype=header.dtype) for n in numbers
-        ]
-    planes = dict(zip(numbers, stack, strict=True))
-
-    valid = _not_nodata([planes[n] for n in data], [header.nodata[n - 1] for n in data])
+        planes = dict(enumerate(cv2.split(picture), 1))
+    valid &= _not_nodata([planes[n] for n in data], [header.nodata[n - 1] for n in data])
     if header.dtype.kind == "f":
         for number in set(channels.bands):
             valid &= np.abs(planes[number]) < _ABSURD
     if channels.alpha:
         valid &= planes[channels.alpha] > 0
-    if header.has_mask:
-        valid &= dataset.read_masks(1, window=window, out_shape=shape) > 0
     chosen = [planes[number] for number in channels.bands]
     if channels.value_range:
         chosen = [to_bytes(plane, channels.value_range) for plane in chosen]
@@ -72,6 +74,16 @@ def to_bytes(plane: np.ndarray, value_range: tuple[float, float]) -> np.ndarray:
     if plane.dtype.kind != "u" or low > 0 or gain > 2**14:
         plane = np.clip(plane, low, high, dtype=np.result_type(plane.dtype, np.float32))
     return cv2.convertScaleAbs(plane, alpha=gain, beta=-low * gain)
+
+
+def _planes(
+    dataset: DatasetReader, numbers: list[int], window: Window, shape: tuple[int, int]
+) -> dict[int, np.ndarray]:
+    if len(set(dataset.dtypes)) == 1:
+        stack = dataset.read(numbers, window=window, out_shape=(len(numbers), *shape))
+        return dict(zip(numbers, stack, strict=True))
+    dtype = np.result_type(*dataset.dtypes)
+    return {n: dataset.read(n, window=window, out_shape=shape, out_dtype=dtype) for n in numbers}
 
 
 def _not_nodata(planes: list[np.ndarray], nodata: list[float | None]) -> np.ndarray:

@@ -4,11 +4,12 @@ from pathlib import Path
 
 from landtrace import limits
 from landtrace.errors import InputError
-from landtrace.progress import say
+from landtrace.progress import say, task
 from landtrace.scene.declared import Declared
 from landtrace.scene.header import Header, read_header
 from landtrace.scene.location import Location
 
+_WORTH_A_PROGRESS_BAR = 500
 _PICTURES = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".ppm", ".pgm"}
 # ECW and MrSID are listed so that they are refused by name, not passed over.
 RASTER_SUFFIXES = _PICTURES | {
@@ -53,7 +54,7 @@ def read_headers(path: Location, declared: Declared) -> list[Header]:
     files = raster_files(Path(path))
     if not files:
         return [_folder_format(path, declared)]
-    headers = _without_indexes([read_header(file, declared) for file in files])
+    headers = _without_indexes(_read_all(files, declared))
     placed = [header for header in headers if header.grid.georeferenced]
     if not placed and len(headers) > 1:
         raise InputError(
@@ -65,6 +66,17 @@ def read_headers(path: Location, declared: Declared) -> list[Header]:
         if not header.grid.georeferenced:
             _pass_over(header, is_stray=_suffix(header) in _PICTURES - formats, count=len(placed))
     return placed or headers
+
+
+def _read_all(files: list[Path], declared: Declared) -> list[Header]:
+    if len(files) < _WORTH_A_PROGRESS_BAR:
+        return [read_header(file, declared) for file in files]
+    headers = []
+    with task("Opening the sheets", len(files)) as advance:
+        for file in files:
+            headers.append(read_header(file, declared))
+            advance()
+    return headers
 
 
 def _folder_format(path: Location, declared: Declared) -> Header:

@@ -15,6 +15,7 @@ from rasterio.errors import RasterioIOError
 from landtrace.wording import without_secrets
 
 _FAILED_READ = re.compile(r"IO error|Read error|Can ?not read|Failed to read|Premature end")
+_QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
 # rasterio logs GDAL's errors here, as INFO.
 _GDAL_LOGGERS = ("rasterio._env", "rasterio._err")
 
@@ -23,7 +24,7 @@ _thread = threading.local()
 
 
 def guard_secrets(url: str) -> None:
-    """Keep the URL's secrets out of `scrubbed` text, and out of rasterio's logs from now on."""
+    """Keep the URL's secrets out of `scrubbed` text, and out of libraries' logs from now on."""
     # GDAL also names a file by what follows the last slash, which is all or part of the query.
     if len(tail := url.partition("?")[2].rpartition("/")[2]) > 3:
         _secret_tails.add(tail)
@@ -32,7 +33,7 @@ def guard_secrets(url: str) -> None:
 
 def scrubbed(message: str) -> str:
     """A message from GDAL without the secrets of any guarded URL."""
-    message = without_secrets(message)
+    message = _QUERY.sub("", without_secrets(message))
     for tail in list(_secret_tails):
         message = message.replace(tail, "")
     return message
@@ -49,9 +50,9 @@ def no_failed_reads() -> Iterator[None]:
 
 @cache
 def _filter_logs() -> None:
-    for name in list(logging.root.manager.loggerDict):
-        if name.partition(".")[0] == "rasterio":
-            logging.getLogger(name).addFilter(_check)
+    ours = [name for name in list(logging.root.manager.loggerDict) if name.startswith("rasterio")]
+    for name in (*ours, "urllib3.connectionpool", "urllib3.connection"):
+        logging.getLogger(name).addFilter(_check)
     for name in _GDAL_LOGGERS:
         logging.getLogger(name).setLevel(logging.INFO)
 

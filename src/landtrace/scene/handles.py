@@ -107,7 +107,7 @@ def with_dataset(
                     _pool().give(keep_as, dataset)
                     dataset = None
                 return result
-            except (RasterioError, CPLE_BaseError, CRSError, UnicodeError) as error:
+            except (OSError, RasterioError, CPLE_BaseError, CRSError, UnicodeError) as error:
                 cause = _first_cause(error)
             finally:
                 if dataset is not None:

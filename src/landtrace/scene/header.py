@@ -25,9 +25,9 @@ from landtrace.scene.location import (
     is_remote,
     local_stamp,
     locate,
-    remote_stamp,
 )
 from landtrace.scene.storage import Storage, check_complete, describe_storage
+from landtrace.scene.web import remote_stamp
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Header:
 def read_header(path: Location, declared: Declared) -> Header:
     """Open a raster file or URL, and refuse it if it is damaged, unplaceable or too large."""
     location = locate(path)
-    served = remote_stamp(location) if is_remote(location) else None
+    served = remote_stamp(location)
     return with_dataset(location, lambda dataset: _describe(dataset, location, declared, served))
 
 
@@ -69,7 +69,9 @@ def check_size(name: str, grid: Grid) -> None:
         )
 
 
-def _describe(dataset: DatasetReader, location: str, declared: Declared, served: object) -> Header:
+def _describe(
+    dataset: DatasetReader, location: str, declared: Declared, served: tuple[str | None, ...] | None
+) -> Header:
     name = display_name(location)
     _check_bands(dataset, name)
     check_size(name, Grid(Affine.identity(), dataset.width, dataset.height))
@@ -85,7 +87,7 @@ def _describe(dataset: DatasetReader, location: str, declared: Declared, served:
         name=name,
         files=files,
         remote=any(map(is_remote, files)),
-        stamp=digest(name, served or _version(dataset, files)),
+        stamp=digest(name, served if served and any(served[:2]) else _version(dataset, files)),
         grid=_place(dataset, name, declared),
         dtype=np.result_type(*dataset.dtypes),
         colours=colours,
@@ -97,7 +99,7 @@ def _describe(dataset: DatasetReader, location: str, declared: Declared, served:
         offset=dataset.offsets[0],
         colormap=_colormap(dataset) if colours[0] == "palette" else None,
         tags={**dataset.tags(1), **dataset.tags()},
-        storage=describe_storage(dataset, name),
+        storage=describe_storage(dataset, name, raw=bool(served or local_stamp(location))),
     )
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 Location = str | os.PathLike[str]
 
@@ -43,29 +43,3 @@ def local_stamp(path: str) -> tuple[int, ...]:
     except OSError:
         return ()
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def remote_stamp(url: str) -> tuple[str | None, ...] | None:
-    """What an HTTP server says of a file's version, or None if it will not say."""
-    import base64
-    import http.client
-    import urllib.request
-
-    parts = urlsplit(url.removeprefix("/vsicurl/"))
-    if parts.scheme not in ("http", "https"):
-        return None
-    login, _, host = parts.netloc.rpartition("@")
-    # A URL is signed for GET, so HEAD may be refused.
-    request = urllib.request.Request(parts._replace(netloc=host).geturl())
-    request.add_header("Range", "bytes=0-0")
-    if login:
-        basic = base64.b64encode(unquote(login).encode()).decode()
-        request.add_unredirected_header("Authorization", f"Basic {basic}")
-    for _ in range(3):
-        try:
-            with urllib.request.urlopen(request, timeout=20) as reply:
-                stamp = tuple(map(reply.headers.get, ("ETag", "Last-Modified", "Content-Range")))
-                return stamp if any(stamp[:2]) else None
-        except (OSError, ValueError, http.client.HTTPException):
-            continue
-    return None

@@ -13,10 +13,12 @@ from landtrace.scene.header import check_size
 from landtrace.scene.kernels import pixels
 from landtrace.scene.layer import Patch, WindowIndex, digest, shared_slices
 from landtrace.scene.resample import pixel_map, resample, steps
-from landtrace.scene.sheet import OVERVIEWS_FROM, Sheet
+from landtrace.scene.sheet import Sheet
 
 # A sheet whose corners are this near the mosaic's pixel edges, in pixels, is copied unchanged.
 _SNAP = 0.02
+# From this factor on, each sheet is shrunk by itself, so that its overviews can serve.
+_APART_FROM = 4
 
 
 class Raster:
@@ -121,7 +123,7 @@ class Raster:
             return whole
 
         rest = self._index.touching(self.grid.window_of(grid))
-        if max(steps(self.grid, grid)) * 1.001 < OVERVIEWS_FROM:
+        if max(steps(self.grid, grid)) * 1.001 < _APART_FROM:
             whole = resample(
                 joined, self.grid, grid, nearest, empty=empty, holds=lambda w: bool(copies(w))
             )

@@ -11,16 +11,14 @@ from rasterio.windows import Window
 
 from landtrace.scene.cache import Piece, piece_cache
 from landtrace.scene.decode import Channels, decode, has_holes_in_values
-from landtrace.scene.grid import Grid
+from landtrace.scene.grid import TOLERANCE, Grid
 from landtrace.scene.handles import with_dataset
 from landtrace.scene.header import Header
 from landtrace.scene.kernels import masked
 from landtrace.scene.layer import Patch, WindowIndex, digest, shared_slices
-from landtrace.scene.resample import resample, steps
+from landtrace.scene.resample import pixel_map, resample, steps
 from landtrace.scene.storage import STRIP_PIECE
 
-# From this factor on, a file's overviews are read in place of its pixels.
-OVERVIEWS_FROM = 4
 # Overviews of class codes may have been averaged, so they serve only for thumbnails.
 _LABEL_OVERVIEWS_FROM = 32
 # Neighbouring reads are taken to share up to this many pixels.
@@ -106,11 +104,21 @@ class Sheet:
 
     def _reduction_for(self, grid: Grid) -> int:
         """The overview to read: at least twice as fine as `grid`, however it was made."""
-        reductions = self.header.storage.reductions
-        factor = min(steps(self.grid, grid)) * 1.001 if reductions else 1
-        if factor < (_LABEL_OVERVIEWS_FROM if self.nearest else OVERVIEWS_FROM):
+        storage = self.header.storage
+        factor = min(steps(self.grid, grid)) * 1.001 if storage.reductions else 1
+        if factor < 2 or (self.nearest and factor < _LABEL_OVERVIEWS_FROM):
             return 1
-        return max((r for r in reductions if r <= factor / 2), default=1)
+        usable = [r for r in storage.reductions if r <= factor / 2]
+        matrix = pixel_map(self.grid, grid)
+        if matrix is not None and not has_holes_in_values(self.header, self.channels):
+            # JPEG's own reduction is a true mean, so it may go all the way if pixels line up.
+            terms = np.array(matrix[:6])
+            usable += [
+                r
+                for r in storage.jpeg_reductions
+                if np.abs(terms - r * np.rint(terms / r)).max() < TOLERANCE
+            ]
+        return max(usable, default=1)
 
     @cached_property
     def _index(self) -> WindowIndex:

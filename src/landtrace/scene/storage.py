@@ -29,7 +29,8 @@ class Storage:
     """A file's layout.
 
     `unit` is the (rows, columns) to decode at once. `reductions` are the factors that the file
-    can be read at without decoding every pixel. `sequential` files decode from the top only.
+    can be read at without decoding every pixel, and `jpeg_reductions` those at which `scene.jpeg`
+    decodes it. `sequential` files decode from the top only, and `dear` ones slowly.
     `filled` lists the windows that hold data, where much of the file may hold none.
     """
 
@@ -38,12 +39,13 @@ class Storage:
     sequential: bool
     dear: bool
     reductions: tuple[int, ...]
+    jpeg_reductions: tuple[int, ...]
     filled: tuple[Window, ...] | None
     open_options: dict[str, str]
 
 
-def describe_storage(dataset: DatasetReader, name: str) -> Storage:
-    """Find how to read the file, and refuse one that cannot be read in parts."""
+def describe_storage(dataset: DatasetReader, name: str, raw: bool) -> Storage:
+    """Find how to read the file, or refuse it. `raw` says that we can fetch its bytes."""
     tiff = dataset.driver == "GTiff"
     jpeg_tiles = tiff and "JPEG" in _compression(dataset)
     # Looking up the CRS is three quarters of the time of opening a GeoTIFF again.
@@ -52,14 +54,22 @@ def describe_storage(dataset: DatasetReader, name: str) -> Storage:
         unit, striped = _unit(stored, name)
         # GDAL shows one long strip as single rows, which have no place of their own in the file.
         in_rows = stored.block_shapes[0] == (1, dataset.width)
-        sequential = in_rows and not (stored.driver == "GTiff" and _block_place(stored, 0, 1))
+        sequential = in_rows and not (stored.driver == "GTiff" and block_place(stored, 0, 1))
         dear = striped or stored.driver.startswith("JP2")
+    colour_jpeg = raw and dataset.dtypes == ("uint8",) * 3 and _colour_space(dataset) == "YCbCr"
+    small_jpeg = colour_jpeg and dataset.driver == "JPEG" and max(dataset.shape) <= 4 * PIECE
+    overviews = () if small_jpeg else _overviews(dataset)
+    # JPEG decodes straight to a half, a quarter or an eighth.
+    scalable = (small_jpeg or jpeg_tiles) and not overviews
     return Storage(
-        unit=unit,
+        unit=dataset.shape if small_jpeg else unit,
         striped=striped,
         sequential=sequential,
         dear=dear,
-        reductions=_reductions(dataset, jpeg_tiles),
+        reductions=(2, 4, 8) if scalable else overviews,
+        jpeg_reductions=(1, 2, 4, 8)[: 4 if scalable else 1]
+        if small_jpeg or (colour_jpeg and jpeg_tiles)
+        else (),
         filled=_filled(dataset),
         open_options={"driver": "GTiff", "GEOREF_SOURCES": "NONE"} if alone else {},
     )
@@ -75,6 +85,10 @@ def _stored(dataset: DatasetReader) -> AbstractContextManager[DatasetReader]:
 
 def _compression(dataset: DatasetReader) -> str:
     return dataset.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION", "")
+
+
+def _colour_space(dataset: DatasetReader) -> str:
+    return dataset.tags(ns="IMAGE_STRUCTURE").get("SOURCE_COLOR_SPACE", "")
 
 
 def _unit(dataset: DatasetReader, name: str) -> tuple[tuple[int, int], bool]:
@@ -103,7 +117,7 @@ def check_complete(dataset: DatasetReader, name: str) -> None:
     if dataset.driver == "GTiff":
         rows, columns = dataset.block_shapes[0]
         last = (dataset.width - 1) // columns, (dataset.height - 1) // rows
-        needed = sum(_block_place(dataset, *last, band=dataset.count) or ())
+        needed = sum(block_place(dataset, *last, band=dataset.count) or ())
     elif dataset.driver == "ENVI" and "file_compression" not in dataset.tags(ns="ENVI"):
         # GDAL would read the missing part as zeros.
         needed = math.prod(dataset.shape) * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
@@ -128,7 +142,7 @@ def _whole_blocks(size: int, block: int) -> int:
     return size if block * 8 <= size else block * max(1, size // block)
 
 
-def _block_place(dataset: DatasetReader, x: int, y: int, band: int = 1) -> tuple[int, int] | None:
+def block_place(dataset: DatasetReader, x: int, y: int, band: int = 1) -> tuple[int, int] | None:
     """The offset and length of a GeoTIFF's block; None if it was never written."""
     offset = dataset.get_tag_item(f"BLOCK_OFFSET_{x}_{y}", "TIFF", bidx=band)
     if not offset:
@@ -136,12 +150,10 @@ def _block_place(dataset: DatasetReader, x: int, y: int, band: int = 1) -> tuple
     return int(offset), int(dataset.get_tag_item(f"BLOCK_SIZE_{x}_{y}", "TIFF", bidx=band))
 
 
-def _reductions(dataset: DatasetReader, jpeg_tiles: bool) -> tuple[int, ...]:
+def _overviews(dataset: DatasetReader) -> tuple[int, ...]:
     # rasterio rounds each overview's factor from its width, so deep ones are a little off.
     powers = {2 ** round(math.log2(factor)): factor for factor in dataset.overviews(1)}
-    stored = tuple(power for power, factor in powers.items() if abs(factor / power - 1) < 0.1)
-    # JPEG decodes straight to a half, a quarter or an eighth.
-    return stored or ((2, 4, 8) if jpeg_tiles else ())
+    return tuple(power for power, factor in powers.items() if abs(factor / power - 1) < 0.1)
 
 
 def _filled(dataset: DatasetReader) -> tuple[Window, ...] | None:
