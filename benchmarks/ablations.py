@@ -37,7 +37,7 @@ COMPARISONS = {
         "potsdam",
         "miou",
         [("msfafnet", {"depth": 18}), ("msfafnet", {"depth": 18, "fusion": "add"})],
-        {"ignore": [0]},
+        {},
     ),
     "gcam": Comparison(
         "landcover",
@@ -81,7 +81,8 @@ def train(run: dict[str, Any], data: Path, device: str) -> dict[str, Any]:
             numerics="float",
             quiet=True,
         )
-    return {"run": run, "scores": result.scores, "seconds": round(time.monotonic() - start)}
+    seconds = round(time.monotonic() - start)
+    return {"run": run, "seconds": seconds, "start": result.started_from, "scores": result.scores}
 
 
 def print_table(results: list[dict[str, Any]], steps: int) -> None:
@@ -139,7 +140,7 @@ def main() -> None:
                 continue
             results.append(future.result())
             arguments.out.write_text(json.dumps(results, indent=1))
-            print(results[-1], flush=True)
+            print(*list(results[-1].values())[:-1], flush=True)
     print_table(results, arguments.steps)
     raise SystemExit(1 if failures else 0)
 

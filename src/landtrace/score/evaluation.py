@@ -149,7 +149,8 @@ def _of_class(confusion: Confusion, index: int, which: LandClass, in_mean: bool)
 
 
 def _object_lines(objects: ObjectScores) -> list[str]:
-    scores = (f"{_title(name)} {_shown(getattr(objects, name))}" for name in _BY_CLASS[2::-1])
+    names = "f1", "precision", "recall"
+    scores = (f"{_title(name)} {_shown(getattr(objects, name))}" for name in names)
     return [
         f"Objects at IoU 0.5:   {'   '.join(scores)}",
         f"  {objects.true:,} true, {objects.predicted:,} predicted, {objects.matched:,} matched; "
