@@ -10,15 +10,7 @@ import pytest
 import landtrace
 from landtrace.cli.app import run
 from landtrace.cli.commands import COMMANDS
-from landtrace.cli.options import OPTIONS, RUNNING
-
-# Shared keywords that a function takes with the rest, and that mean nothing to it.
-WITHOUT_EFFECT = {
-    "demo": {"crs"},
-    "height": {"crs"},
-    "train": {"crs"},
-    "inspect": {*RUNNING, "crs", "overwrite", "quiet"},
-}
+from landtrace.cli.options import OPTIONS
 
 each_command = pytest.mark.parametrize("command", COMMANDS, ids=lambda each: each.call.__name__)
 
@@ -43,8 +35,8 @@ def test_a_command_offers_its_functions_parameters(command):
     name = command.call.__name__
     offered = parameters(command.call) | set(command.options)
     taken = parameters(getattr(landtrace, name))
-    assert offered <= taken
-    assert taken - offered <= WITHOUT_EFFECT.get(name, set())
+    # Functions that write no vector layer take `crs` with the other shared keywords.
+    assert offered <= taken <= offered | {"crs"}
 
 
 def test_no_option_is_unused():

@@ -256,12 +256,21 @@ def test_the_worst_scene_stays_under_10_mb_and_its_preview_is_used(path):
     view = View(image, Noise(grid, 1), image, preview, preview)
     legend = [LegendRow(LandClass(code, "class", f"#{code:06x}")) for code in range(255)]
     middles = shapely.points(
-        np.random.default_rng(0).uniform(0, 5e4, (900, 2)) + (WEST, NORTH - 5e4)
+        np.random.default_rng(0).uniform((WEST, NORTH - 5e4), (WEST + 5e4, NORTH), (900, 2))
     )
     objects = watched(features(shapely.buffer(middles, 9)))
     write_report(path, Report("Change", [view], legend, objects, notes=["long " * 9999] * 999))
     assert objects.outlines and path.stat().st_size < 10_000_000
     assert image.pixels_read == 2 * MAX_THUMBNAILS * 208**2
+
+
+def test_an_update_is_ranked_by_its_own_confidence_and_not_the_users():
+    batch = features(town(256)[2][:2], confidence=["high", "low"], new_confidence=[0.2, 0.9])
+    picks = watched(batch, surest_first=True).picks
+    assert [(pick.fields["id"], pick.fields["confidence"]) for pick in picks] == [
+        ("1", 0.9),
+        ("0", 0.2),
+    ]
 
 
 def test_objects_are_picked_across_batches_in_bounded_memory():

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 import landtrace
-from landtrace.cli.options import DECLARED, HEIGHTS, SHARED
+from landtrace.cli.options import HEIGHTS, SHARED
 from landtrace.errors import InputError
 
 Call = Callable[..., object]
@@ -121,7 +121,9 @@ def height(
     *("minutes", "steps", "recipe", "seed", "devices", *SHARED),
 )
 def train(
-    task: Annotated[str, _argument("TASK", "buildings, landcover or change.")],
+    task: Annotated[
+        Literal["buildings", "landcover", "change"], _argument("TASK", "What the model is for.")
+    ],
     data: Annotated[
         str, _argument("DATA", "A scene, a folder with train/ and val/, or an unpacked benchmark.")
     ],
@@ -134,11 +136,7 @@ def train(
     return landtrace.train(task, data, output, **options)
 
 
-@command(
-    *("protocol", "class_field", "labelled_area", "ignore", "aoi"),
-    *("pixel_size", "input_crs", "nodata", "threads", "memory", "workdir", "quiet"),
-    answers=True,
-)
+@command("protocol", "class_field", "labelled_area", "ignore", *SHARED, answers=True)
 def evaluate(
     prediction: Annotated[str, _argument("PREDICTION", "A raster, a vector layer or a folder.")],
     truth: Annotated[str, _argument("TRUTH", "A raster, a vector layer or a folder.")],
@@ -148,7 +146,7 @@ def evaluate(
     return landtrace.evaluate(prediction, truth, **options)
 
 
-@command("model", "kind", "task", "labels", "class_field", *DECLARED, answers=True)
+@command("model", "kind", "task", "labels", "class_field", *SHARED, answers=True)
 def inspect(
     paths: Annotated[
         list[str] | None, _argument("PATH", "With none, the bundled models are listed.")

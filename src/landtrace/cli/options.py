@@ -60,7 +60,7 @@ OPTIONS = {
     # What a file fails to declare
     "pixel_size": Option(float, "METRES", "A pixel's size, for files with no georeferencing."),
     "bands": Option(str, "NAMES", "What the file's bands are, in order: red,green,blue,nir."),
-    "input_crs": Option(str, "CRS", "The input's CRS, if its own is missing or wrong."),
+    "input_crs": Option(str, "CRS", "The CRS of files that have none."),
     "nodata": Option(float, "VALUE", "The pixel value that means no data."),
     "value_range": Option(str, "LOW,HIGH", "The pixel values that are black and white."),
     "height_unit": Option(str, "UNIT", "The unit of heights that are not metres, such as ft."),
@@ -78,6 +78,8 @@ OPTIONS = {
 }
 
 HEIGHTS = ("ndsm", "dsm", "dtm")
-DECLARED = ("pixel_size", "bands", "input_crs", "nodata", "value_range", "height_unit")
-RUNNING = ("aoi", "device", "numerics", "threads", "memory", "scheduler", "workdir")
-SHARED = (*DECLARED, *RUNNING, "overwrite", "quiet")
+SHARED = (
+    *("pixel_size", "bands", "input_crs", "nodata", "value_range", "height_unit"),
+    *("aoi", "device", "numerics", "threads", "memory", "scheduler", "workdir"),
+    *("overwrite", "quiet"),
+)

@@ -32,11 +32,14 @@ class Panel:
     x: int = 0
     y: int = 0
 
-    def locate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where points in the panel's CRS lie on the picture, and which are on the panel."""
-        pixels = self.grid.to_pixels(points, self.grid.crs)
-        inside = ((pixels >= 0) & (pixels <= (self.grid.width, self.grid.height))).all(axis=1)
-        return pixels + np.array([self.x, self.y]), inside
+    def locate(self, points: np.ndarray) -> np.ndarray:
+        """Where points in the panel's CRS lie on the picture."""
+        return self.grid.to_pixels(points, self.grid.crs) + np.array([self.x, self.y])
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        """Which points in the panel's CRS are on it."""
+        x, y = self.grid.to_pixels(points, self.grid.crs).T
+        return (x >= 0) & (y >= 0) & (x <= self.grid.width) & (y <= self.grid.height)
 
 
 @dataclass(frozen=True)

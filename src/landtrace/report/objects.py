@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -57,12 +58,12 @@ class Objects:
             yield batch
 
     def _pick(self, batch: Features, eligible: np.ndarray) -> None:
-        confidence = np.nan_to_num(_column(batch, "confidence").astype(float))
+        confidence = np.nan_to_num(_finding(batch, "confidence").astype(float))
         rank = -confidence if self.surest_first else confidence
         rows = np.flatnonzero(eligible)
         rows = rows[np.argsort(rank[rows], kind="stable")[:MAX_THUMBNAILS]]
         few = batch.take(rows)
-        columns = {"id": _column(few, self.id_field)} | {n: _column(few, n) for n in SHOWN_FIELDS}
+        columns = {"id": _column(few, self.id_field)} | {n: _finding(few, n) for n in SHOWN_FIELDS}
         for index, row in enumerate(rows):
             fields = {name: column[index] for name, column in columns.items()}
             fields["id"] = None if fields["id"] is None else str(fields["id"])  # not an amount
@@ -75,6 +76,13 @@ class Objects:
             self.outlines.clear()
         else:
             self.outlines += zip(geometries, status, strict=True)
+
+
+def _finding(batch: Features, name: str) -> np.ndarray:
+    """One of our fields. Where the user's layer has its name, `update` adds it later as `new_`."""
+    ours = [each for each in batch.table.column_names if re.fullmatch(rf"new_{name}(_\d+)?", each)]
+    taken = any(each.casefold() == name for each in batch.table.column_names)
+    return _column(batch, ours[-1] if ours and taken else name)
 
 
 def _column(batch: Features, name: str) -> np.ndarray:

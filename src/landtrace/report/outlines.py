@@ -29,9 +29,9 @@ def outlines_by_status(objects: Objects, atlas: Atlas) -> dict[str | None, str]:
     middles = shapely.bounds(geometries).reshape(-1, 2, 2).mean(axis=1)
     waiting = np.ones(len(geometries), bool)
     for panel in atlas.panels:
-        here = waiting & panel.locate(middles)[1]
+        here = waiting & panel.holds(middles)
         waiting &= ~here
         for status in dict.fromkeys(statuses[here]):
             chosen = geometries[here & (statuses == status)]
-            paths[status] += svg_path(chosen, lambda points, on=panel: on.locate(points)[0])
+            paths[status] += svg_path(chosen, panel.locate)
     return paths

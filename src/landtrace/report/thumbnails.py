@@ -132,7 +132,7 @@ def _coarse(shape: np.ndarray) -> np.ndarray:
 def _place(grid: Grid, view: View, atlas: Atlas) -> tuple[float, float, float] | None:
     middle_and_corner = grid.to_world(np.array([[THUMBNAIL_PX / 2] * 2, [0, 0]]))
     for panel in atlas.panels:
-        (middle, corner), inside = panel.locate(middle_and_corner)
-        if panel.view.image is view.image and inside[0]:
+        if panel.view.image is view.image and panel.holds(middle_and_corner)[0]:
+            middle, corner = panel.locate(middle_and_corner)
             return middle[0], middle[1], 2 * abs(middle - corner).max()
     return None
