@@ -178,7 +178,8 @@ class MapJob:
         }
 
     def _view(self, raster: Path, found: Predicted) -> View:
-        doubtful = found.prediction if self.model.card.task == "landcover" else None
+        # Where there are no footprints to show, the report shows the least certain places.
+        doubtful = found.prediction if self.tiles or self.model.card.task == "landcover" else None
         return View(
             image=found.scene.image,
             result=open_raster(raster, nearest=True),

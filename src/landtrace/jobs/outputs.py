@@ -16,7 +16,7 @@ from landtrace.predict.work import Work
 from landtrace.progress import quietly, task
 from landtrace.scene.layer import digest
 from landtrace.scene.source import release_files
-from landtrace.vector.formats import VECTOR_FORMATS, companions
+from landtrace.vector.formats import VECTOR_FORMATS, companions, is_our_style
 from landtrace.wording import without_secrets
 
 Result = TypeVar("Result")
@@ -125,9 +125,10 @@ class Job:
                 folder.rename(target)
                 continue
             for path in sorted(folder.iterdir(), key=lambda path: path in self._finals):
-                # What is still there under a sidecar's name, such as a style, is the user's own.
-                if path in self._finals or not (target / path.name).exists():
-                    path.replace(target / path.name)
+                final = target / path.name
+                users_style = final.suffix == ".qml" and final.exists() and not is_our_style(final)
+                if not users_style:
+                    path.replace(final)
 
 
 @contextmanager

@@ -22,7 +22,9 @@ def claim(output: Path) -> Iterator[Path]:
     The folder holds an empty `staged/`. It goes at the end, unless something else is left in it.
     """
     name = output.name if len(os.fsencode(output.name)) < _LONGEST_NAME else digest(output.name)
-    home = output / ".landtrace" if output.is_dir() else output.with_name(f".{name}.landtrace")
+    home = output.parent / f".{name}.landtrace"
+    if output.is_dir() and not home.exists():  # Its parent may be read-only, or another disk.
+        home = output / ".landtrace"
     lock = locket.lock_file(home / "lock", timeout=0)
     with ExitStack() as cleanup:
         try:

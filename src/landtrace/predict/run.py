@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from threading import Semaphore
 
 import numpy as np
 from rasterio.windows import Window
@@ -12,7 +13,7 @@ import landtrace
 from landtrace.model.backends import choose_runtime, load
 from landtrace.model.folder import Model
 from landtrace.predict.block import PROBABILITIES, BlockTask
-from landtrace.predict.budget import Budget, budget
+from landtrace.predict.budget import budget, largest_side
 from landtrace.predict.plan import Block, in_one_shape, plan_blocks
 from landtrace.predict.store import BlockLayer
 from landtrace.predict.work import Work
@@ -24,7 +25,7 @@ from landtrace.scene.scene import Sample, Scene
 
 # Beyond this many pixels, telling ground from gaps finely would cost more than it saves.
 _FINELY_PLANNED_PIXELS = 4e9
-_READ_AHEAD_MB = 160
+_MOST_AHEAD = 10
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,8 @@ def predict(
     """
     card = model.card
     runtime = choose_runtime(model, work.device, work.numerics)
-    limits = budget(model, runtime, work)
     grid = scene.working_grid(card.pixel_size_m)
-    blocks = plan_blocks(grid, _occupied(scene, grid), card, limits.side)
+    blocks = plan_blocks(grid, _occupied(scene, grid), card, largest_side(model, runtime, work))
     if alike := in_one_shape(blocks, grid, card):
         blocks, runtime = alike, replace(runtime, shape=(alike[0].rows.size, alike[0].columns.size))
     job = BlockTask(scene, model, grid, runtime)
@@ -69,7 +69,7 @@ def predict(
 
     layers = {name: layer(name, job.shrink, card.inputs[name]) for name in job.previews}
     result = layer(PROBABILITIES, card.output_stride, card.outputs)
-    _fill(job, blocks, layers | {PROBABILITIES: result}, work, limits)
+    _fill(job, blocks, layers | {PROBABILITIES: result}, work)
     return Prediction(
         *(result.grid, result.folder, result.windows, result.count),
         additive=card.blend,
@@ -92,9 +92,7 @@ def _preview_factor(blocks: list[Block], wanted: int | None) -> int:
     return math.gcd(wanted or preview_factor(pixels), *starts)
 
 
-def _fill(
-    job: BlockTask, blocks: list[Block], layers: dict[str, BlockLayer], work: Work, limits: Budget
-) -> None:
+def _fill(job: BlockTask, blocks: list[Block], layers: dict[str, BlockLayer], work: Work) -> None:
     """Compute and store the blocks that no earlier run has."""
     places = {block: index for index, block in enumerate(blocks)}
 
@@ -112,7 +110,7 @@ def _fill(
         return
     with task("Predicting", len(todo)) as advance:
         if work.cluster is None:
-            finished = _on_threads(job, todo, keep, work, limits)
+            finished = _on_threads(job, todo, keep, work)
         else:
             pixel = Window(todo[0].columns.low, todo[0].rows.low, 1, 1)
             probe = partial(job.scene.read, job.grid.window(pixel))
@@ -127,15 +125,13 @@ def _on_threads(
     blocks: Sequence[Block],
     keep: Callable[[Block, dict[str, bytes]], None],
     work: Work,
-    limits: Budget,
 ) -> Iterator[None]:
+    limits = budget(job.model, job.runtime, blocks, work)
     loading = work.submit(lambda: load(job.model, job.runtime, limits.streams, work.threads))
     # Compiling keeps one core busy, so another decodes the first blocks meanwhile.
     early: dict[Block, Sample] = {}
-    room = min(limits.spare_mb, _READ_AHEAD_MB) * 1e6 if work.threads > 1 else 0
-    for block in blocks:
-        room -= block.rows.length * block.columns.length * (sum(job.model.card.inputs.values()) + 1)
-        if loading.done() or room < 0:
+    for block in blocks[: min(limits.ahead, _MOST_AHEAD) if work.threads > 1 else 0]:
+        if loading.done():
             break
         early[block] = job.read(block)
     backend = loading.result()
@@ -144,9 +140,12 @@ def _on_threads(
         work.stop_if_asked()
         return backend(inputs)
 
+    turns = Semaphore(limits.in_flight)
+
     def run(block: Block) -> None:
-        sample = early.pop(block, None) or job.read(block)
-        keep(block, job.finish(block, sample, infer, backend.batch_size))
+        with turns:
+            sample = early.pop(block, None) or job.read(block)
+            keep(block, job.finish(block, sample, infer, backend.batch_size))
 
     yield from work.map(run, blocks)
     if not work.nested:

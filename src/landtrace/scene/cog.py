@@ -11,6 +11,7 @@ from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
+from xml.etree.ElementTree import Element, ElementTree, SubElement
 
 import cv2
 import numpy as np
@@ -28,6 +29,7 @@ from landtrace.scene.tiff import Level, Tag, read_tags, write_tiff
 TILE = 512
 BLOCK = 2 * TILE
 """A good size for the windows given to `write_cog`. Any multiple of `TILE` will do."""
+_GEO_KEYS = 34735
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 _Tile = tuple[int, int, bytes]
@@ -79,6 +81,7 @@ def write_cog(
     The windows are blocks of `grid` whose size is a multiple of `TILE`; ground outside them is
     nodata and takes no space. `map` may run blocks on threads. Jobs write to a staged `path`.
     """
+    tags = _tags(grid.transform, grid.crs, bands)
     sizes = [(grid.width, grid.height)]
     while max(sizes[-1]) > TILE:
         sizes.append((math.ceil(sizes[-1][0] / 2), math.ceil(sizes[-1][1] / 2)))
@@ -91,21 +94,31 @@ def write_cog(
             coarser.keep(map(finer.shrink, parents))
         with path.open("wb") as file:
             layout = [Level(each.width, each.height, each.sizes, each.read) for each in levels]
-            write_tiff(file, _tags(grid.transform, grid.crs, bands), layout)
+            write_tiff(file, tags, layout)
+    if grid.crs and _GEO_KEYS not in tags:  # Some projections have no GeoTIFF code.
+        crs = Element("SRS")
+        crs.text = grid.crs.to_wkt(version="WKT2_2019")
+        _add_to_sidecar(path, crs)
 
 
 def write_class_names(path: Path, classes: Sequence[LandClass]) -> None:
-    """Name the classes of the raster at `path` in `.aux.xml`, where QGIS and ArcGIS look."""
-    from xml.etree.ElementTree import Element, ElementTree, SubElement
-
+    """Name the classes of the raster at `path` where QGIS and ArcGIS look for their names."""
     names = {each.code: each.name for each in classes}
     if min(names) < 0 or max(names) > np.iinfo(np.uint16).max:
         return  # The list is indexed by code.
-    root = Element("PAMDataset")
-    categories = SubElement(SubElement(root, "PAMRasterBand", band="1"), "CategoryNames")
+    band = Element("PAMRasterBand", band="1")
+    categories = SubElement(band, "CategoryNames")
     for code in range(max(names) + 1):
         SubElement(categories, "Category").text = names.get(code, "")
-    ElementTree(root).write(f"{path}.aux.xml", encoding="utf-8")
+    _add_to_sidecar(path, band)
+
+
+def _add_to_sidecar(path: Path, element: Element) -> None:
+    """Put into GDAL's `.aux.xml` what a GeoTIFF has no tag for."""
+    sidecar = Path(f"{path}.aux.xml")
+    tree = ElementTree(Element("PAMDataset"), sidecar if sidecar.exists() else None)
+    tree.getroot().append(element)
+    tree.write(sidecar, encoding="utf-8")
 
 
 class _Tiles:
