@@ -7,6 +7,7 @@ has no empty ground. Land cover and heights come from Potsdam's tiles.
 """
 
 import shutil
+import warnings
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -68,7 +69,7 @@ def _tiles(folder: Path) -> list[np.ndarray]:
         raise RuntimeError(f"There are no tiles in {folder}. Give the data's folder with --data.")
     tiles = []
     for file in files[:: -(-len(files) // _MOST_TILES)]:
-        with rasterio.open(file) as dataset:
+        with warnings.catch_warnings(action="ignore"), rasterio.open(file) as dataset:
             values = dataset.read()[:, :CELL, :CELL]
         short = [(0, CELL - length) for length in values.shape[1:]]
         tiles.append(np.pad(values, [(0, 0), *short], "reflect"))
@@ -100,7 +101,7 @@ def later_town(bench: Bench, side: int) -> Path:
 
     def cell(row: int, column: int) -> np.ndarray:
         rebuilt = _number(row, column, 20, seed=1) == 0
-        return cv2.convertScaleAbs(earlier(row + 999 * rebuilt, column), alpha=0.85, beta=12)
+        return (earlier(row + 999 * rebuilt, column) * np.float32(0.85) + 12).astype(np.uint8)
 
     transform = Affine(metres, 0, 500_000.9, 0, -metres, 5e6 - 0.6)
     path = bench.folder / f"later-{side}-{metres:g}m.tif"
@@ -206,7 +207,9 @@ def landcover_model(bench: Bench, height: bool) -> Path:
     name = "with-height" if height else "image-only"
     data = cached(bench.folder / f"potsdam-{name}", link)
     training = "train", "landcover", data, "--ignore", 0, "--bands", "nir,red,green"
-    return product(bench, f"landcover-{name}", *training, "--steps", min(150, bench.size // 64))
+    trial = bench.size < 2048  # of the script, which need not be slow
+    fitting = ["--steps", 2, "--numerics", "float"] if trial else ["--steps", 150]
+    return product(bench, f"landcover-{name}-{fitting[1]}", *training, *fitting)
 
 
 def landcover_job(bench: Bench, side: int, height: str | None) -> list[object]:

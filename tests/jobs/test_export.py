@@ -1,6 +1,7 @@
 import json
 import os
 
+import cv2
 import numpy as np
 import onnx
 import pytest
@@ -42,7 +43,7 @@ def test_geodeep_agrees_with_the_bundled_model_on_real_imagery(tmp_path):
     image = write_raster(tmp_path / "town.tif", sample.read(sample.grid.scaled(2)).values)
     ours = read(landtrace.buildings(image, tmp_path / "ours.tif", numerics="float").raster)
     theirs = geodeep_mask(image, landtrace.export("buildings", tmp_path / "model.onnx").output)
-    assert iou(ours == 1, theirs == 1) > 0.98
+    assert iou(cv2.medianBlur(ours, 5) == 1, theirs == 1) > 0.99  # GeoDeep filters its mask so
 
 
 def test_land_cover_comes_out_as_places_in_the_list_of_classes(tmp_path):

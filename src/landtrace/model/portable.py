@@ -33,15 +33,15 @@ def portable_graph(model: Model, int8: bool) -> bytes:
 
 def _wrap(graph: onnx.GraphProto, card: ModelCard) -> None:
     side, stride, node = tile_size(card), card.output_stride, helper.make_node
-    constants = {"white": np.float32(255), "scales": np.float32([1, 1, stride, stride])}
+    constants = {"white": np.array(255, "f4"), "scales": np.array([1, 1, stride, stride], "f4")}
     before = [node("Mul", ["tile", "export.white"], ["image"])]
     if card.height != "none":
-        unknown = numpy_helper.from_array(np.float32([-1]))
-        constants["shape"] = np.int64([1, 1, side, side])
+        unknown = numpy_helper.from_array(np.array([-1], "f4"))
+        constants["shape"] = np.array([1, 1, side, side], "i8")
         before.append(node("ConstantOfShape", ["export.shape"], ["height"], value=unknown))
     after, small = [], "probabilities"
     if card.task == "buildings":  # from (building, edge) to (background, building)
-        constants |= {"first": np.int64([0]), "one": np.float32(1)}
+        constants |= {"first": np.array([0], "i8"), "one": np.array(1, "f4")}
         small = "export.both"
         after += [
             node("Gather", ["probabilities", "export.first"], ["export.building"], axis=1),
@@ -55,8 +55,7 @@ def _wrap(graph: onnx.GraphProto, card: ModelCard) -> None:
         graph.ClearField(field)
     graph.node.extend(nodes)
     graph.initializer.extend(
-        numpy_helper.from_array(np.asarray(value), f"export.{name}")
-        for name, value in constants.items()
+        numpy_helper.from_array(value, f"export.{name}") for name, value in constants.items()
     )
     ports = (graph.input, "tile", len(card.bands)), (graph.output, "classes", len(card.classes))
     for field, name, channels in ports:

@@ -19,7 +19,7 @@ WIDEST_DECK_M = 220
 CANOPY_GAP_M = 10  # a point this far below those around it is on the ground
 SMALLEST_REGION_M2 = 400
 LARGEST_ROOF_M2 = 150_000
-SEARCH_WINDOWS_M = (64, 32, 32, 16, 8)
+SEARCH_WINDOWS_M = (64, 32, 12)
 REACH_M = 80  # farther than this from known ground, the lowest point is taken for ground
 TOLERANCE_M = 0.3  # how far above the ground so far a new point may lie, ...
 TOLERANCE_SLOPE = 0.1  # ... and how much more for each metre from known ground
@@ -109,12 +109,12 @@ def open_ground(lowest: np.ndarray, cell_m: float) -> tuple[np.ndarray, np.ndarr
     across, down = _runs(regions, lowest), _runs(regions.T, lowest.T)
     kept = wide.copy()
     for _ in range(3):  # a low wing shows as raised only once the tower beside it has gone
-        drops, sides = sum(_drops(runs.of(kept), count, cell_m) for runs in (across, down))
+        drops, sides = np.add(*(_drops(runs.of(kept), count, cell_m) for runs in (across, down)))
         kept &= drops <= share * sides
-    ground = kept[regions]
+    ground = kept.take(regions)
     ground[_decks(across.of(kept), cell_m)] = False
     ground.T[_decks(down.of(kept), cell_m)] = False
-    return ground, (wide & ~bumpy)[regions] & ~ground
+    return ground, (wide & ~bumpy).take(regions) & ~ground
 
 
 def _runs(regions: np.ndarray, lowest: np.ndarray) -> _Runs:

@@ -7,6 +7,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Hashable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from rasterio.windows import Window
 
 from landtrace.scene.grid import Grid
 from landtrace.scene.ground import at_cell_centres, estimate_ground, lowest_of_four
-from landtrace.scene.layer import Layer, Patch, blocks_touching, digest
+from landtrace.scene.layer import Layer, Patch, blocks_touching, digest, shared_slices
 from landtrace.scene.resample import resample
 from landtrace.scene.surface import read_metres
 
@@ -58,8 +59,8 @@ class Ground:
     def _assemble(self, window: Window, chunk_at: Callable[[Window], np.ndarray]) -> np.ndarray:
         values = np.full((window.height, window.width), np.nan, np.float32)
         for chunk in blocks_touching([window], self.grid, CHUNK):
-            shared = chunk.intersection(window)
-            values[_within(shared, window)] = chunk_at(chunk)[_within(shared, chunk)]
+            here, there = shared_slices(window, chunk)
+            values[here] = chunk_at(chunk)[there]
         return values
 
     @property
@@ -68,12 +69,12 @@ class Ground:
         return self._memos.get(pid) or self._memos.setdefault(pid, _Memo(self.workdir))
 
     def _chunk_of_ground(self, chunk: Window) -> np.ndarray:
-        [tile] = blocks_touching([chunk], self.grid, TILE)
-        around = self.grid.clip(self.grid.window_of(self.grid.window(tile).padded(CHUNK)))
         if ("ground", chunk) not in self._memo:
+            [tile] = blocks_touching([chunk], self.grid, TILE)
+            around = self.grid.clip(self.grid.window_of(self.grid.window(tile).padded(CHUNK)))
             # Threads that want the same tile share out the reading of it.
             for part in blocks_touching([around], self.grid, CHUNK):
-                self._memo.once(("read", part), lambda part=part: self._read(part), wait=False)
+                self._memo.once(("read", part), partial(self._read, part), wait=False)
             self._memo.once(("tile", tile), lambda: self._estimate(tile, around))
         return self._memo["ground", chunk]
 
@@ -94,26 +95,22 @@ class Ground:
             ground = estimate_ground(values[data], self.grid.resolution or CELL_M)
             values[data] = at_cell_centres(ground) if self._pooled else ground
         for chunk in blocks_touching([tile], self.grid, CHUNK):
-            self._memo["ground", chunk] = values[_within(chunk, around)]
-
-
-def _within(part: Window, whole: Window) -> tuple[slice, slice]:
-    top, left = part.row_off - whole.row_off, part.col_off - whole.col_off
-    return slice(top, top + part.height), slice(left, left + part.width)
+            self._memo["ground", chunk] = values[shared_slices(around, chunk)[0]]
 
 
 class _Memo:
     """Arrays of float32 that threads compute once, in a file that goes with the process."""
 
     def __init__(self, folder: Path | None) -> None:
-        self._file = tempfile.SpooledTemporaryFile(16 << 20, dir=folder)  # noqa: SIM115
+        place = None if folder is None else str(folder)
+        self._file = tempfile.SpooledTemporaryFile(16 << 20, dir=place)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._lock = threading.Lock()
         self._places: dict[Hashable, tuple[int | None, tuple[int, ...]]] = {}
         self._running: dict[Hashable, threading.Lock] = {}
         self._done: set[Hashable] = set()
 
-    def once(self, key: Hashable, action: Callable[..., None], wait: bool = True) -> None:
+    def once(self, key: Hashable, action: Callable[[], None], wait: bool = True) -> None:
         """Run `action` unless it has been run. Without `wait`, not if it is running either."""
         running = self._running.setdefault(key, threading.Lock())
         if running.acquire(blocking=wait):

@@ -10,6 +10,7 @@ from landtrace.errors import InputError
 from landtrace.scene.grid import Grid
 from landtrace.scene.ground_layer import Ground
 from landtrace.scene.height_checks import check_normalised, check_pair, has_zero_collar, sample
+from landtrace.scene.kernels import masked
 from landtrace.scene.layer import Layer, Patch, digest
 from landtrace.scene.source import Declared, display_name, raster_files
 from landtrace.scene.surface import Surface, open_surface, parse_unit
@@ -110,8 +111,9 @@ class AboveGround:
         metres, valid = self.top.read(grid)
         if self.ground and valid.any():
             ground, known = self.ground.read(grid)
-            metres, valid = metres - ground, valid & known
-        return Patch(np.maximum(metres, 0) * valid[..., None], valid)
+            metres -= ground
+            valid &= known
+        return masked(np.maximum(metres, 0, out=metres), valid)
 
 
 def open_heights(
@@ -156,6 +158,7 @@ def above_ground(
                 f"{dsm.name} has no georeferencing, and finding the ground needs the size of its "
                 "pixels. Give --pixel-size in metres, or a DTM."
             )
+        dsm = replace(dsm, read_twice=True)
         return AboveGround(dsm, Ground(dsm, workdir))
     dtm = replace(dtm, zero_is_hole=has_zero_collar(sample(dtm, over)))
     check_pair(dsm, dtm, samples)

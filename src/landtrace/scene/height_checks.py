@@ -61,12 +61,8 @@ def has_zero_collar(samples: Samples) -> bool:
     """Whether exact zeros in an elevation model lie so far below the land that they are holes."""
     values = _finite([metres for _, metres in samples])
     land = values[values != 0]
-    # Not the lowest: resampling puts a few values between the land and a collar.
-    return bool(len(land)) and np.percentile(land, 10) > 50 and not _is_level(land)
-
-
-def _is_level(values: np.ndarray) -> bool:
-    return np.subtract(*np.percentile(values, [90, 10])) < 0.01
+    low, high = np.percentile(land, [10, 90]) if len(land) else (0, 0)
+    return bool(50 < low < high)  # all at one level, it would be a tower on ground at zero
 
 
 def check_normalised(surface: Surface, samples: Samples) -> None:

@@ -11,6 +11,7 @@ from rasterio.windows import Window
 
 from landtrace.errors import InputError
 from landtrace.scene.grid import Grid
+from landtrace.scene.kernels import masked
 from landtrace.scene.layer import Layer, Patch, digest
 from landtrace.scene.pairing import laid_over
 from landtrace.scene.sheet import Sheet
@@ -50,25 +51,33 @@ class _HeightSheet(Sheet):
             valid &= ~np.isin(plane, _USUAL_NODATA)
             plane *= header.scale * self.metres_per_unit
             plane += header.offset * self.metres_per_unit
-        valid &= (plane > LOWEST_M) & (plane < HIGHEST_M)
-        if not valid.all():
-            plane[~valid] = 0
-        return Patch(values, valid)
+        if not LOWEST_M < plane.min() <= plane.max() < HIGHEST_M:
+            valid &= (plane > LOWEST_M) & (plane < HIGHEST_M)
+        return masked(values, valid)
 
 
 @dataclass(frozen=True)
 class Surface:
-    """A layer of float32 metres. `unit`, in metres, replaces the one that the files declare."""
+    """A layer of float32 metres. `unit`, in metres, replaces the one that the files declare.
+
+    With `read_twice`, decoded pixels are kept on disk until the second read.
+    """
 
     raw: Raster
     over: Grid | None = None
     unit: float | None = None
     zero_is_hole: bool = False
+    read_twice: bool = False
 
     @cached_property
     def _layer(self) -> Layer:
         settings = self.unit or self.declared_unit or 1.0, self.zero_is_hole
-        sheets = [_HeightSheet(s.header, s.channels, False, *settings) for s in self.raw.sheets]
+        sheets = []
+        for sheet in self.raw.sheets:
+            header = sheet.header
+            if self.read_twice:
+                header = replace(header, storage=replace(header.storage, dear=True))
+            sheets.append(_HeightSheet(header, sheet.channels, False, *settings))
         metres = Raster(self.name, sheets)
         return laid_over(metres, self.over) if self.over else metres
 
@@ -111,7 +120,7 @@ class Surface:
 def read_metres(layer: Layer, grid: Grid) -> np.ndarray:
     """A layer of heights as (rows, columns), with NaN in its holes."""
     values, valid = layer.read(grid)
-    return np.where(valid, values[..., 0], np.float32("nan"))
+    return values[..., 0] if valid.all() else np.where(valid, values[..., 0], np.float32("nan"))
 
 
 def open_surface(
