@@ -94,10 +94,6 @@ def test_holes_and_overlaps_in_an_area(tmp_path, image):
     ring = shapely.box(*BOX).buffer(999).difference(shapely.box(*BOX))
     aoi = open_aoi(geojson(tmp_path / "a.geojson", ring, ring), image.grid)
     assert (~aoi.mask(image.grid)).sum() == 50 * 100
-    assert aoi.contains(np.array([[WEST + 1, NORTH - 1], [WEST + 40, NORTH - 40]])).tolist() == [
-        1,
-        0,
-    ]
     assert Window(110, 110, 22, 22) not in Scene(image, aoi=aoi).blocks(image.grid, 22)
 
 

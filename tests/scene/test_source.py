@@ -76,7 +76,7 @@ def test_strips_behind_a_vrt_are_decoded_in_whole_rows(tmp_path):
     path = write_raster(tmp_path / "a.tif", values, compress="lzw")
     rasterio.shutil.copy(path, tmp_path / "a.vrt", driver="VRT")
     layer = open_raster(tmp_path / "a.vrt")
-    assert layer.striped
+    assert layer.sheets[0].header.storage.striped
     assert np.array_equal(layer.read(layer.grid).values, values)
 
 

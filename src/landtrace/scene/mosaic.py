@@ -66,11 +66,6 @@ class Raster:
         places = [(tuple(g.transform), g.crs and g.crs.wkt, g.declared_pixel_size) for g in grids]
         return digest([sheet.key for sheet in self.sheets], places, self.nearest)
 
-    @property
-    def striped(self) -> bool:
-        """Whether the files are cheapest to read in whole rows."""
-        return any(sheet.header.storage.striped for sheet in self.sheets)
-
     def footprints(self) -> list[Grid]:
         """Where the layer may hold data."""
         return [grid for sheet in self.sheets for grid in sheet.footprints()]

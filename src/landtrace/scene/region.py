@@ -53,12 +53,6 @@ class Region:
         in_pixels = shapely.transform(near, lambda points: grid.to_pixels(points, self.crs))
         return rasterio.features.rasterize(in_pixels, grid.shape, dtype="uint8").view(bool)
 
-    def contains(self, points: np.ndarray) -> np.ndarray:
-        """Which of (N, 2) points in the region's CRS are inside."""
-        inside = np.zeros(len(points), bool)
-        inside[shapely.STRtree(shapely.points(points)).query(self.polygons, "intersects")[1]] = True
-        return inside
-
     def blocks(self, windows: Iterable[Window], grid: Grid, size: int) -> list[Window]:
         """The blocks of `grid` that touch both the region and one of the windows, in row order."""
         in_pixels = shapely.transform(self.polygons, lambda p: grid.to_pixels(p, self.crs))

@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from landtrace.scene.region import Region
 
 UNKNOWN_HEIGHT = -1.0
-# Blocks are listed in panels about this many file pixels wide, so that the tiles which a row of
-# blocks shares with the next are still in the cache.
-_PANEL = 10_240
 
 
 class Sample(NamedTuple):
@@ -70,7 +67,7 @@ class Scene:
         return self.grid.at_resolution(pixel_size_m)
 
     def blocks(self, grid: Grid, size: int) -> list[Window]:
-        """The blocks of `grid` in which there may be a result, in the order cheapest to read."""
+        """The blocks of `grid` in which there may be a result, in row order."""
         windows = [grid.window_of(footprint) for footprint in self.image.footprints()]
         if self.aoi is None:
             blocks = blocks_touching(windows, grid, size)
@@ -79,11 +76,7 @@ class Scene:
         if self.before is not None:
             earlier = set(occupied(self.before, grid, size))
             blocks = [block for block in blocks if block in earlier]
-        if any(getattr(part, "striped", False) for part in self._parts):
-            return blocks
-        shrink = max(self.grid.shape) / max(grid.shape)
-        panel = size * max(4, round(_PANEL / (size * max(shrink, 1) ** 2)))
-        return sorted(blocks, key=lambda block: block.col_off // panel)
+        return blocks
 
     def read(self, grid: Grid) -> Sample:
         """The inputs on `grid`: images are 0 in their holes, and unknown heights are -1.
