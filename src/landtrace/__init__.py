@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from landtrace.errors import InputError
+from landtrace.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from landtrace.jobs.buildings import buildings
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
     from landtrace.jobs.landcover import landcover
     from landtrace.jobs.train import train
     from landtrace.jobs.update import update
-
-__version__ = "0.1.0"
 
 __all__ = [
     "InputError",

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import jinja2
 
-import landtrace
 from landtrace import wording
 from landtrace.model.card import ModelCard
 from landtrace.report.pictures import THUMBNAIL_PX
+from landtrace.version import __version__
 
 TEMPLATES = Path(__file__).parent / "templates"
 MAX_TEXT = 600
@@ -32,7 +32,7 @@ def write_page(path: str | Path, template: str, **content: object) -> None:
     environment.filters.update(label=wording.label, area=wording.area, shown=_text, rows=_rows)
     environment.globals.update(thumbnail_px=THUMBNAIL_PX)
     page = environment.get_template(template).render(
-        script=script, script_hash=script_hash, version=landtrace.__version__, **content
+        script=script, script_hash=script_hash, version=__version__, **content
     )
     # A file's name may hold bytes that are not text.
     Path(path).write_bytes(page.encode(errors="replace"))
