@@ -25,3 +25,10 @@ def test_overlaps_and_hairlines_are_mended_and_the_rest_is_untouched():
     assert shapely.area(mended) == pytest.approx([96, 20, 96, 4, 100, 20, 1])
     assert mended[4].touches(mended[5])
     assert mended[6] is alone
+
+
+def test_a_huge_polygon_is_mended_too():
+    huge = shapely.Point(0, 0).buffer(100, quad_segs=300)
+    mended = separate(np.array([huge, box(99, 0, 105, 5), None]))
+    assert_clean(mended[:2])
+    assert mended[1].area == pytest.approx(30)
