@@ -24,3 +24,6 @@ MAX_ENLARGEMENT = 4
 
 # The finest imagery, in metres. Less is a sign of degrees taken for metres.
 MIN_PIXEL_SIZE_M = 0.001
+
+# The coarsest DSM, in metres, whose ground is estimated: that of the global 1-arcsecond models.
+MAX_DSM_PIXEL_M = 35

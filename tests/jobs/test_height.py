@@ -51,6 +51,25 @@ def test_plain_tiles_need_a_pixel_size_and_give_a_raster_each(tmp_path):
     assert np.abs(read(tmp_path / "out" / "b.tif") - HOUSES).max() < 0.2
 
 
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"transform": north_up(90)}, "too coarse"), ({"nodata": 1}, "only nodata")],
+)
+def test_a_dsm_that_shows_no_ground_is_refused(tmp_path, options, cause):
+    dsm = write_raster(tmp_path / "dsm.tif", np.ones((50, 50), np.float32), **options)
+    with pytest.raises(InputError, match=cause):
+        landtrace.height(dsm, tmp_path / "out.tif")
+
+
+def test_a_picture_or_a_class_map_is_refused(tmp_path):
+    codes = np.ones((50, 50), np.uint8)
+    photo = write_raster(tmp_path / "photo.tif", np.dstack([codes] * 3))
+    classes = write_raster(tmp_path / "classes.tif", codes, colormap={1: (9, 9, 9, 255)})
+    for path in (photo, classes):
+        with pytest.raises(InputError, match="Give the file of heights"):
+            landtrace.height(path, tmp_path / "out.tif")
+
+
 def test_an_input_is_never_overwritten(dsm):
     with pytest.raises(InputError, match="is an input"):
         landtrace.height(dsm, dsm, overwrite=True)

@@ -72,6 +72,8 @@ def test_pixels_are_those_of_threads_though_a_worker_is_killed(address, tmp_path
 
     with worker(tmp_path, address) as doomed:
         wait_for_workers(address, 2)
+        with cluster.Cluster(address) as workers:
+            assert len(set(workers.map(subprocess.getoutput, ["sleep 0.05; echo $PPID"] * 24))) == 2
         kept, put = [], BlockLayer.put
 
         def put_and_kill(layer, window, packed):

@@ -50,6 +50,20 @@ def test_a_low_roof_150_m_wide_is_not_ground(corner, slope):
     assert ground_error(slope * X, roof * (4 + 3 * chimneys))[roof].mean() < 0.5
 
 
+def test_blurred_walls_are_still_walls():
+    roof = box(200, 350, 200, 380)
+    assert ground_error(0.2 * X, cv2.GaussianBlur(8.0 * roof, (0, 0), 2.5))[roof].mean() < 1
+
+
+@pytest.mark.parametrize("noise", ["0.4 m", "whole metres"])
+def test_the_lanes_of_a_noisy_town_lead_up_a_knoll(noise):
+    town = 300 + hill(15, 40) + 0.05 * X + 12 * ((X % 50 > 12) & (Y % 50 > 12))
+    random = np.random.default_rng(0).normal(0, 0.4, X.shape)
+    surface = np.rint(town) if noise == "whole metres" else town + random
+    ground = estimate_ground(lowest_of_four(surface.astype(np.float32)), 2.0)
+    assert ground[150, 150] == pytest.approx(330, abs=2)
+
+
 def test_a_roof_that_meets_the_hillside_is_not_ground():
     ground, roof = 0.08 * X, box(200, 350, 200, 400)
     assert ground_error(ground, roof * (28 - ground))[box(200, 280, 200, 400)].mean() < 1

@@ -8,7 +8,6 @@ from typing import Unpack
 import numpy as np
 from rasterio.windows import Window
 
-import landtrace
 from landtrace.jobs.options import Options, SharedOptions
 from landtrace.jobs.outputs import Job, open_job
 from landtrace.predict.store import store
@@ -21,6 +20,7 @@ from landtrace.scene.layer import Patch, digest
 from landtrace.scene.scene import Scene
 from landtrace.scene.source import batch_files, display_name, open_raster
 from landtrace.scene.surface import open_surface, surface_of
+from landtrace.version import __version__
 
 _BANDS = Bands.of_floats("height above ground", unit="m")
 # Heights are rounded to a millimetre or so: finer digits are noise, and do not compress.
@@ -124,7 +124,7 @@ def _write(path: Path, heights: Heights, job: Job) -> np.ndarray:
         metres = np.rint(inputs["image"] * _STEPS_PER_METRE) / _STEPS_PER_METRE
         return Patch(metres.view(np.uint8), valid)  # the store keeps bytes
 
-    key = digest(landtrace.__version__, scene.fingerprint)
+    key = digest(__version__, scene.fingerprint)
     stored = store(job.work, key, grid, windows, measure, 4, "Measuring heights")
 
     def block(window: Window) -> np.ndarray:

@@ -16,8 +16,8 @@ from typing import Any, Self, TypeVar
 import cv2
 from distributed import Client, Future, KilledWorker
 
-import landtrace
 from landtrace.errors import InputError
+from landtrace.version import __version__
 from landtrace.wording import without_secrets
 
 Item = TypeVar("Item")
@@ -64,7 +64,7 @@ class Cluster:
         with self._explaining_losses():
             self._threads()
             answers = self._client.run(
-                _examine, landtrace.__version__, sizes, pickle.dumps(probe), on_error="return"
+                _examine, __version__, sizes, pickle.dumps(probe), on_error="return"
             )
         for worker, problem in answers.items():
             if isinstance(problem, ImportError):
@@ -163,8 +163,8 @@ async def _examine(version: str, sizes: dict[str, int], probe: bytes) -> str | N
 
 def _problem(version: str, sizes: dict[str, int], probe: bytes) -> str | None:
     """What would stop this worker, as the rest of a sentence."""
-    if landtrace.__version__ != version:
-        return f"has landtrace {landtrace.__version__}. Install {version} there, as here."
+    if __version__ != version:
+        return f"has landtrace {__version__}. Install {version} there, as here."
     advice = "Workers need every input, and the model folder, at the same path as this machine."
     for path, size in sizes.items():
         try:

@@ -20,6 +20,7 @@ CANOPY_GAP_M = 10  # a point this far below those around it is on the ground
 SMALLEST_REGION_M2 = 400
 LARGEST_ROOF_M2 = 150_000
 SEARCH_WINDOWS_M = (64, 32, 12)
+CLOSE_SEARCH_WINDOWS_M = (64, 32, 32, 16, 16, 8, 8)  # where there is little open ground
 REACH_M = 80  # farther than this from known ground, the lowest point is taken for ground
 TOLERANCE_M = 0.3  # how far above the ground so far a new point may lie, ...
 TOLERANCE_SLOPE = 0.1  # ... and how much more for each metre from known ground
@@ -55,7 +56,8 @@ def estimate_ground(lowest: np.ndarray, cell_m: float) -> np.ndarray:
     roofs = cv2.morphologyEx(raised.view(np.uint8), cv2.MORPH_CLOSE, _square(7))
     candidates = np.where(cv2.dilate(roofs, _square(3)), np.float32("nan"), lowest)
     canopy = _canopy_height(candidates - ground, known, cell_m)
-    for window_m in SEARCH_WINDOWS_M:
+    scarce = known.sum() < 0.25 * np.isfinite(lowest).sum()
+    for window_m in CLOSE_SEARCH_WINDOWS_M if scarce else SEARCH_WINDOWS_M:
         above = candidates - ground
         gaps, others = _low_points(above, known, window_m, cell_m)
         lowest[others] -= np.clip(above[others], 0, canopy[others])
@@ -83,17 +85,31 @@ def _without_pits(lowest: np.ndarray) -> np.ndarray:
 
 def _roughness(lowest: np.ndarray, cell_m: float) -> np.ndarray:
     """Each cell's largest step to a neighbour. An even slope is no step, however steep."""
-    roughness = np.where(np.isnan(lowest), np.float32(STEP_M), np.float32(0))
+    roughness = np.where(np.isnan(lowest), np.float32("inf"), np.float32(0))
     for axis in np.flatnonzero(np.array(lowest.shape) > 1):
         rise = np.diff(lowest, axis=axis)
         holes = np.isnan(rise)
         rise[holes] = 0
-        step = np.abs(rise - cv2.medianBlur(rise, 5)) / max(cell_m / 2, 1)
+        # A median over 20 m follows a hillside, but not a wall that matching has blurred.
+        slope = cv2.medianBlur(np.ascontiguousarray(rise[::2, ::2]), 5)
+        step = np.abs(rise - cv2.resize(slope, rise.shape[::-1])) / max(cell_m / 2, 1)
         step[holes] = 0
         along, step = np.swapaxes(roughness, 0, axis), np.swapaxes(step, 0, axis)
         for side in (along[1:], along[:-1]):
             np.maximum(side, step, out=side)
-    return roughness
+    return roughness / _noisiness(lowest, roughness)
+
+
+def _noisiness(lowest: np.ndarray, roughness: np.ndarray) -> float:
+    """By how much steps must be larger to count, in a noisy surface or one in whole metres."""
+    some = np.isfinite(lowest[::3, ::3])
+    if not some.any():
+        return 1
+    heights, calmest = lowest[::3, ::3][some], np.percentile(roughness[::3, ::3][some], 10)
+    if (heights == np.rint(heights)).all():
+        return 2
+    # If even the calmest cells are steps, that is a canopy and not noise.
+    return float(np.clip(4 * calmest / STEP_M, 1, 2)) if calmest < STEP_M else 1
 
 
 def open_ground(lowest: np.ndarray, cell_m: float) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from landtrace import limits
 from landtrace.errors import InputError
 from landtrace.scene.grid import Grid
 from landtrace.scene.ground_layer import Ground
@@ -157,6 +158,12 @@ def above_ground(
             raise InputError(
                 f"{dsm.name} has no georeferencing, and finding the ground needs the size of its "
                 "pixels. Give --pixel-size in metres, or a DTM."
+            )
+        if dsm.grid.resolution > limits.MAX_DSM_PIXEL_M:
+            raise InputError(
+                f"{dsm.name} has pixels of {dsm.grid.resolution:,.0f} m, too coarse to tell the "
+                f"ground from what stands on it. Give a DTM too, or a DSM of "
+                f"{limits.MAX_DSM_PIXEL_M} m or finer."
             )
         dsm = replace(dsm, read_twice=True)
         return AboveGround(dsm, Ground(dsm, workdir))

@@ -33,6 +33,8 @@ def sample(surface: Surface, over: Grid) -> Samples:
     found = list(islice(_with_data(surface, (grid.window(windows[i]) for i in order)), _SAMPLES))
     # One plain tile of many may well be empty, and it is paired by name, not by place.
     if not found and len(windows) <= _TRIES and over.georeferenced:
+        if over is surface.grid:
+            raise InputError(f"{surface.name} holds only nodata. Give a file with heights in it.")
         raise InputError(
             f"{surface.name} does not overlap the image with any height: it holds only nodata "
             "there. Give heights of the same place."

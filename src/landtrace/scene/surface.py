@@ -144,6 +144,11 @@ def surface_of(path: str | Path, declared: Declared) -> Surface:
             f"{raw.name} has {raw.count} bands, and a height model has one. Give the file of "
             "heights, not a photograph or a coloured picture of them."
         )
+    if raw.colormap is not None:
+        raise InputError(
+            f"{raw.name} has a colour table, so its values are classes or colours. "
+            "Give the file of heights."
+        )
     return Surface(raw)
 
 
