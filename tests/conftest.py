@@ -6,6 +6,8 @@ import pytest
 # No test downloads weights: with none in the cache, runs given in steps start from scratch.
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["HF_HUB_CACHE"] = str(Path(__file__).parent / "no-weights")
+# Nor does one write to the user's cache of compiled models.
+os.environ["LANDTRACE_CACHE"] = ""
 
 
 @pytest.fixture(scope="session")

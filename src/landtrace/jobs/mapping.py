@@ -22,7 +22,7 @@ from landtrace.scene.height import Heights, open_heights
 from landtrace.scene.imagery import with_shared_range
 from landtrace.scene.layer import Layer
 from landtrace.scene.scene import Scene
-from landtrace.scene.source import Declared, batch_files, display_name, open_raster
+from landtrace.scene.source import Declared, batch_files, display_name, open_raster, release_files
 from landtrace.vector.formats import default_crs
 
 if TYPE_CHECKING:
@@ -133,6 +133,7 @@ class MapJob:
         from landtrace.vector.write import write_features
 
         assert self.job.vector is not None
+        release_files()  # The decoded imagery makes room for the polygons.
         crs = self.job.options.output_crs or default_crs(self.job.vector, found.scene.grid.crs)
         self.notes += write_features(self.job.vector, batches, crs=crs, style=style)
 

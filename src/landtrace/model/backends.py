@@ -60,7 +60,7 @@ def choose_runtime(model: Model, device: str, numerics: str) -> Runtime:
 
 
 def load(model: Model, runtime: Runtime, streams: int = 0, threads: int = 0) -> Backend:
-    """The model, compiled for `streams` calls at once on `threads` in all (0: one for each core)."""
+    """The model, compiled for `streams` calls at once on `threads` in all (0: one a core)."""
     threads = threads or cv2.getNumberOfCPUs()
     streams = streams or threads
     key = model.fingerprint, runtime, streams, threads

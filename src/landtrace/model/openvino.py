@@ -1,11 +1,12 @@
 """The CPU back end: a model's ONNX graph, compiled by OpenVINO."""
 
+import functools
 import importlib
+import io
 import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Lock
@@ -14,16 +15,21 @@ from typing import Any
 
 import numpy as np
 
+import landtrace
+from landtrace.model import cache
 from landtrace.model.card import ModelCard
 from landtrace.model.folder import Model, damaged
+from landtrace.scene.layer import digest
 
+_PROCESSOR_PROPERTIES = ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
+_LARGEST_CACHED = 16e6
 _CONVERTER = "openvino.tools.ovc"
 # Two threads that are both the first to turn an array into a tensor deadlock in OpenVINO's
 # bindings: one holds the GIL and waits for a C++ static, which the other is initialising.
 _bindings = Lock()
 
 
-@cache
+@functools.cache
 def import_openvino() -> ModuleType:
     """OpenVINO, with its telemetry off.
 
@@ -65,10 +71,8 @@ class OpenVinoBackend:
             "ENABLE_CPU_PINNING": False,
         }
         self._path = model.graph(int8)
-        core = import_openvino().Core()
         try:
-            graph = _with_bytes_at_both_ends(_read(core, self._path, model.card, shape))
-            self._compiled = core.compile_model(graph, "CPU", settings)
+            self._compiled = _compile(model, self._path, shape, settings)
         except RuntimeError as error:
             raise damaged(self._path, "OpenVINO cannot load it") from error
         self._card = model.card
@@ -102,6 +106,24 @@ class OpenVinoBackend:
         # It refuses while another job of this process is running the model, which then rests it.
         with suppress(RuntimeError):
             self._compiled.release_memory()
+
+
+def _compile(model: Model, path: Path, shape: tuple[int, int] | None, settings: dict) -> Any:
+    """The compiled graph, from the cache if this processor has compiled it before."""
+    ov = import_openvino()
+    core = ov.Core()
+    processor = [core.get_property("CPU", name) for name in _PROCESSOR_PROPERTIES]
+    caps = [os.environ.get(name) for name in ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")]
+    versions = landtrace.__version__, ov.__version__
+    key = digest(versions, processor, caps, model.fingerprint, path.name, shape, settings)
+    if kept := cache.recall(key):
+        with suppress(RuntimeError):
+            return core.import_model(io.BytesIO(kept), "CPU", settings)
+    graph = _with_bytes_at_both_ends(_read(core, path, model.card, shape))
+    compiled = core.compile_model(graph, "CPU", settings)
+    if cache.cache_folder() and path.stat().st_size <= _LARGEST_CACHED:
+        cache.keep(key, compiled.export_model().getvalue())
+    return compiled
 
 
 def _read(core: Any, path: Path, card: ModelCard, shape: tuple[int, int] | None) -> Any:

@@ -159,7 +159,7 @@ def plan_blocks(
 
 
 def in_one_shape(blocks: list[Block], grid: Grid, card: ModelCard) -> list[Block] | None:
-    """The blocks, all as large as the largest; None unless that is the faster way to run them."""
+    """The blocks, all as large as the largest; None unless they would run faster so."""
     pixels = sum(rows.size * columns.size for rows, columns in blocks)
     if card.blend or pixels < _ONE_SHAPE_FROM:
         return None

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from landtrace.model import cache, openvino
+from landtrace.model.folder import open_model
+from tests.rasters import texture
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("LANDTRACE_CACHE", str(tmp_path))
+
+
+@pytest.mark.parametrize(("int8", "shape"), [(True, None), (True, (256, 320)), (False, None)])
+def test_a_kept_model_gives_the_same_pixels_without_compiling(monkeypatch, int8, shape):
+    model, inputs = open_model("buildings"), {"image": texture(256, 320)[None]}
+    compiled = openvino.OpenVinoBackend(model, int8, shape, 1, 1)
+    monkeypatch.delattr(openvino, "_read")
+    kept = openvino.OpenVinoBackend(model, int8, shape, 1, 1)
+    assert np.array_equal(kept(inputs), compiled(inputs))
+
+
+def test_a_spoiled_file_is_not_used(tmp_path):
+    cache.keep("a", b"compiled")
+    assert cache.recall("a") == b"compiled"
+    (path,) = tmp_path.iterdir()
+    path.write_bytes(path.read_bytes()[:-1])
+    assert cache.recall("a") is None
+
+
+def test_it_stays_small_and_leaves_other_files(tmp_path):
+    (tmp_path / "mine.txt").write_text("mine")
+    for number in range(20):
+        cache.keep(str(number), b"compiled")
+    assert len(list(tmp_path.iterdir())) == cache.MOST_FILES + 1
+    assert (tmp_path / "mine.txt").exists()
+
+
+@pytest.mark.parametrize("place", ["", "file/cache"])
+def test_it_may_be_off_or_unwritable(tmp_path, monkeypatch, place):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("LANDTRACE_CACHE", place)
+    cache.keep("a", b"compiled")
+    assert cache.recall("a") is None
