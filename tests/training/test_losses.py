@@ -4,8 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from landtrace.training.fit import rate_factor
 from landtrace.training.losses import label_loss
+from landtrace.training.optimisers import rate_factor
 from landtrace.training.recipes import RECIPES, Recipe
 
 OUTPUTS = {"buildings": 2, "change": 1, "landcover": 4}

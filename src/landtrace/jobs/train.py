@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack, get_args
 
-import torch
-
 from landtrace.errors import InputError
 from landtrace.jobs.options import Options, SharedOptions
 from landtrace.jobs.staging import claim, flush
@@ -110,9 +108,8 @@ def train(
         for finding in dataset.findings:
             say(finding)
 
-        torch.manual_seed(seed)
         how = paper or design.everyday_recipe(arch, dataset, bool(base and base.card.task == task))
-        network, card = design.design(dataset, arch, chosen, how)
+        network, card = design.design(dataset, arch, chosen, how, seed)
         if base:
             start = design.start_from_model(network, card, base)
         else:

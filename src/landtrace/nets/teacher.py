@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
+from timm.layers import resample_abs_pos_embed
 from timm.models import adapt_input_conv
 from torch import Tensor, nn
 
@@ -15,6 +16,7 @@ from landtrace.nets.encoders import Encoder, download, fill, read_weights, resne
 
 _PATCH = 14
 _TOKENS_PER_STRIDE = 3  # a token for every 10.7 px: a small house is then more than one
+_LAYERS = (2, 5, 8, 11)
 _RENAMES = {
     "embeddings.cls_token": "cls_token",
     "embeddings.position_embeddings": "pos_embed",
@@ -30,8 +32,23 @@ class Dino(Encoder):
     """DINOv2-small, giving the tokens of four of its layers as maps."""
 
     def __init__(self, bands: int) -> None:
-        options = {"out_indices": (2, 5, 8, 11), "dynamic_img_size": True, "drop_path_rate": 0.1}
+        options = {"out_indices": _LAYERS, "dynamic_img_size": True, "drop_path_rate": 0.1}
         super().__init__("vit_small_patch14_dinov2", bands, **options)
+
+    def forward(self, image: Tensor) -> list[Tensor]:
+        """Four maps at stride 14. timm's own pass resizes the positions in a way ONNX lacks."""
+        model = self.body.model
+        patches = model.patch_embed(image)
+        grid = [int(side) for side in patches.shape[1:3]]
+        positions = resample_abs_pos_embed(model.pos_embed, grid, antialias=False)
+        first = model.cls_token.expand(patches.shape[0], -1, -1)
+        tokens = torch.cat([first, patches.flatten(1, 2)], dim=1) + positions
+        maps = []
+        for index, block in enumerate(model.blocks):
+            tokens = block(tokens)
+            if index in _LAYERS:
+                maps.append(model.norm(tokens)[:, 1:].unflatten(1, grid).permute(0, 3, 1, 2))
+        return maps
 
     def load_pretrained(self, local_file: Path | None) -> None:
         """Take its makers' weights, which are laid out for the transformers library."""
@@ -71,7 +88,6 @@ class Teacher(Network):
         image = normalise(image)
         size = [int(side) // self.stride * _TOKENS_PER_STRIDE * _PATCH for side in image.shape[-2:]]
         tokens = torch.cat(self.dino(F.interpolate(image, size=size, mode="bilinear")), dim=1)
-        tokens = tokens.contiguous(memory_format=torch.channels_last)
         fine, *coarse = self.detail(image)[1:]
         joined = [
             level + enlarge(join(tokens), level)

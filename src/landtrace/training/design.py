@@ -59,7 +59,7 @@ def choose_options(
 
 
 def design(
-    dataset: Dataset, architecture: str, options: dict[str, Any], recipe: Recipe
+    dataset: Dataset, architecture: str, options: dict[str, Any], recipe: Recipe, seed: int = 0
 ) -> tuple[Network, ModelCard]:
     """A network with fresh weights, and the card that says how to run it."""
     can_do_without = "optional" if architecture == "compact" else "required"
@@ -78,6 +78,7 @@ def design(
             **{"output_stride": 2, "blend": False},
         }
     )
+    torch.manual_seed(seed)
     network = build(architecture, ports_of(card), options)
     with torch.no_grad():
         probe = {name: torch.zeros(1, n, _PROBE_PX, _PROBE_PX) for name, n in card.inputs.items()}

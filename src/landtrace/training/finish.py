@@ -18,7 +18,9 @@ from landtrace.training.sampling import Crops
 from landtrace.training.validation import Validation, headline, scores, torch_runner, validate
 
 MAX_INT8_LOSS = 0.005
-_CALIBRATION_PIXELS = 96 * 256 * 256
+_CALIBRATION_CROPS = 48
+_FEWEST_CROPS = 8
+_SMALL_GRAPH_BYTES = 10e6
 
 
 def finish(
@@ -41,7 +43,7 @@ def try_int8(
 ) -> Model:
     """Add an INT8 graph, unless it costs more than `MAX_INT8_LOSS` of validation IoU."""
     with progress.task("Calibrating INT8"):
-        quantise(model.graph(int8=False), model.graph(int8=True), _calibration(crops))
+        quantise(model.graph(int8=False), model.graph(int8=True), _calibration(model, crops))
     trial = with_card(model, int8=True)
     backend = load(trial, Runtime("cpu", "int8"), streams=1, threads=threads)
     score = headline(validate(backend, model.card, val).confusion, model.card)
@@ -60,9 +62,10 @@ def with_card(model: Model, **changes: object) -> Model:
     return replace(model, card=card)
 
 
-def _calibration(crops: Crops) -> Iterator[dict[str, np.ndarray]]:
+def _calibration(model: Model, crops: Crops) -> Iterator[dict[str, np.ndarray]]:
     # Augmented crops, so that the ranges also cover brighter and duller imagery than the data's.
-    count = _CALIBRATION_PIXELS // max(crops.card.window, 256) ** 2
-    for number in range(count):
+    # A large network gets fewer, as each takes it seconds.
+    largeness = max(1, model.graph(int8=False).stat().st_size / _SMALL_GRAPH_BYTES)
+    for number in range(max(_FEWEST_CROPS, round(_CALIBRATION_CROPS / largeness))):
         batch = crops.batch(number, 1)
         yield {name: batch[name].transpose(0, 3, 1, 2).astype("f4") for name in crops.card.inputs}

@@ -22,12 +22,11 @@ from landtrace.nets.base import Network
 from landtrace.training import hardware
 from landtrace.training.dataset import Example
 from landtrace.training.losses import label_loss, teacher_loss
-from landtrace.training.recipes import Recipe
+from landtrace.training.optimisers import make_optimiser, rate_factor
 from landtrace.training.sampling import Crops
 from landtrace.training.validation import headline, torch_runner, validate
 
 CHECKPOINT_INTERVAL_S = 30.0
-_WARM_UP = 0.03
 _CURVE_POINTS = 200
 _CHECK_EXAMPLES = 12
 _LABELS_BESIDE_TEACHER = 0.3
@@ -58,15 +57,6 @@ class History:
     checks: list[tuple[int, float]] = field(default_factory=list)
 
 
-def rate_factor(recipe: Recipe, done: float) -> float:
-    """The share of the learning rate in force when `done` (0 to 1) of the run is over."""
-    if recipe.schedule == "poly":
-        return (1 - done) ** recipe.poly_power
-    if recipe.schedule == "halve":
-        return 0.5 ** int(done * (recipe.epochs or 1) / recipe.halve_epochs)
-    return min(1, 0.05 + done / _WARM_UP) * (1 + math.cos(math.pi * done)) / 2
-
-
 class Fitter(lightning.LightningModule):
     """Fits a network to crops, and perhaps to a teacher's answers on them."""
 
@@ -92,22 +82,7 @@ class Fitter(lightning.LightningModule):
         self.parts = max(1, crops.recipe.batch // (budget.crops_at_once * budget.processes))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        recipe = self.crops.recipe
-        groups: dict[tuple[float, float], list[Tensor]] = {}
-        for name, weight in self.network.named_parameters():
-            factor = next(
-                (f for start, f in self.network.rates.items() if name.startswith(start)), 1
-            )
-            spared = recipe.optimiser == "adamw" and weight.ndim == 1
-            groups.setdefault((factor, 0 if spared else recipe.weight_decay), []).append(weight)
-        options = [
-            {"params": weights, "peak": recipe.learning_rate * factor, "weight_decay": decay}
-            for (factor, decay), weights in groups.items()
-        ]
-        if recipe.optimiser == "sgd":
-            return torch.optim.SGD(options, momentum=recipe.momentum)
-        kind = torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam
-        return kind(options, betas=(recipe.momentum, 0.999), fused=True)
+        return make_optimiser(self.network, self.crops.recipe)
 
     def train_dataloader(self) -> Any:
         return _Batches(self)
@@ -130,7 +105,10 @@ class Fitter(lightning.LightningModule):
     def training_step(self, batch: dict[str, Tensor], _: int) -> Tensor:
         card, dice = self.crops.card, self.crops.recipe.dice
         inputs = {name: batch[name] for name in card.inputs}
-        with hardware.SharedBatchNorm() if self.budget.processes > 1 else nullcontext():
+        with (
+            hardware.SharedBatchNorm() if self.budget.processes > 1 else nullcontext(),
+            hardware.DepthwiseInFloat() if self.device.type == "cpu" else nullcontext(),
+        ):
             outputs = self.network.supervised_logits(**inputs)
         loss = torch.stack([label_loss(each, batch, card, dice) for each in outputs]).sum()
         for teacher in self.teachers:

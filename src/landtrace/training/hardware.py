@@ -76,6 +76,23 @@ def to_tensors(
     }
 
 
+class DepthwiseInFloat(TorchFunctionMode):
+    """Inside it, wide or strided depthwise convolutions run in float on the CPU.
+
+    oneDNN has no tuned bfloat16 gradients for them: they would take half of each step.
+    """
+
+    def __torch_function__(
+        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        if func is torch.conv2d and len(args) == 7:
+            features, kernel, _, stride, _, _, groups = args
+            if groups > 1 and (kernel.shape[-1] > 3 or max(stride) > 1) and features.is_cpu:
+                with torch.autocast("cpu", enabled=False):
+                    return func(features.float(), *args[1:]).to(features.dtype)
+        return func(*args, **(kwargs or {}))
+
+
 class SharedBatchNorm(TorchFunctionMode):
     """Inside it, batch norm takes its statistics from every process's crops.
 

@@ -1,0 +1,171 @@
+import json
+
+import numpy as np
+import pytest
+import rasterio
+import torch
+from safetensors.torch import load_file
+
+import landtrace
+from landtrace.errors import InputError
+from landtrace.model.folder import BUNDLED, open_model
+from landtrace.training import finish, fit
+from tests.rasters import town, write_raster
+
+QUICK = {"numerics": "float", "quiet": True}
+
+
+def write_tiles(root, task="buildings", height=False):
+    for seed, split in enumerate(["train"] * 6 + ["val"] * 2):
+        image, mask, _ = town(64, seed)
+        layers = {"image": image, "label": mask * 255}
+        if task == "landcover":
+            layers["label"] = mask * 30 + 10
+        if task == "change":
+            layers = {"A": np.full_like(image, (45, 90, 50)), "B": image, "label": mask * 255}
+        if height:
+            layers["ndsm"] = 6 * mask.astype(np.float32)
+        for name, values in layers.items():
+            write_raster(root / split / name / f"{seed}.tif", values, crs=None)
+    return root
+
+
+@pytest.fixture
+def tiles(tmp_path):
+    return write_tiles(tmp_path / "data")
+
+
+def read(path):
+    with rasterio.open(path) as raster:
+        return raster.read(1)
+
+
+def test_a_trained_model_finds_buildings_that_it_has_not_seen(tiles, tmp_path):
+    result = landtrace.train("buildings", tiles, tmp_path / "model", steps=60, pixel_size=0.3)
+    card = open_model(result.model).card
+    assert (card.pixel_size_m, card.training["steps"]) == (0.3, 60)
+    assert "from scratch" in result.started_from
+    assert "from scratch" in card.limitations[0]
+    assert card.int8 == (result.scores["iou"] - result.scores["iou_int8"] <= 0.005)
+    assert result.report.is_file()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "model"]
+
+    image, mask, _ = town(256, seed=99)
+    write_raster(tmp_path / "town.tif", image)
+    landtrace.buildings(tmp_path / "town.tif", tmp_path / "out.tif", model=result.model)
+    found = read(tmp_path / "out.tif") == 1
+    assert (found & mask).sum() / (found | mask).sum() > 0.8
+
+
+def test_land_cover_keeps_codes_and_can_do_without_its_heights(tmp_path):
+    data = write_tiles(tmp_path / "data", "landcover", height=True)
+    options = {"learn_height": True}
+    result = landtrace.train("landcover", data, tmp_path / "m", steps=50, options=options, **QUICK)
+    assert open_model(result.model).card.height == "optional"
+    landtrace.landcover(data / "val/image/7.tif", tmp_path / "out.tif", model=result.model)
+    assert (read(tmp_path / "out.tif") == read(data / "val/label/7.tif")).mean() > 0.9
+
+
+def test_change_starts_from_the_building_model_s_encoder(tmp_path):
+    data = write_tiles(tmp_path / "data", "change")
+    result = landtrace.train(
+        "change", data, tmp_path / "m", steps=0, start_from="buildings", **QUICK
+    )
+    own, bundled = (
+        load_file(at / "weights.safetensors") for at in (result.model, BUNDLED / "buildings")
+    )
+    encoder = [name for name in own if name.startswith("encoder.")]
+    assert encoder
+    assert all(torch.equal(own[name], bundled[name].to(own[name].dtype)) for name in encoder)
+
+
+def test_int8_is_dropped_when_it_costs_too_much(tiles, tmp_path, monkeypatch):
+    monkeypatch.setattr(finish, "MAX_INT8_LOSS", -2)
+    result = landtrace.train("buildings", tiles, tmp_path / "m", steps=1, quiet=True)
+    assert not result.int8
+    assert not (result.model / "model.int8.onnx").exists()
+
+
+def test_a_budget_in_minutes_ends_the_run(tiles, tmp_path):
+    result = landtrace.train(
+        "buildings",
+        tiles,
+        tmp_path / "m",
+        minutes=0.01,
+        start_from="buildings",
+        pixel_size=0.3,
+        **QUICK,
+    )
+    assert result.steps > 0
+    assert result.seconds >= 0.6
+
+
+def test_an_interrupted_run_goes_on_to_the_same_weights(tiles, tmp_path, monkeypatch, capsys):
+    whole = landtrace.train("buildings", tiles, tmp_path / "whole", steps=6, **QUICK)
+    monkeypatch.setattr(fit, "CHECKPOINT_INTERVAL_S", -1e9)
+    step = fit.Fitter.training_step
+
+    def interrupted(self, *arguments):
+        if self.history.steps == 3:
+            raise KeyboardInterrupt
+        return step(self, *arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(fit.Fitter, "training_step", interrupted)
+        landtrace.train("buildings", tiles, tmp_path / "cut", steps=6, **QUICK)
+    assert not (tmp_path / "cut").exists()
+    resumed = landtrace.train("buildings", tiles, tmp_path / "cut", steps=6, numerics="float")
+    assert "Going on from step 3" in capsys.readouterr().err
+    weights = [load_file(each.model / "weights.safetensors") for each in (whole, resumed)]
+    torch.testing.assert_close(*weights)
+
+
+def test_two_processes_train_one_model(tiles, tmp_path):
+    result = landtrace.train("buildings", tiles, tmp_path / "m", steps=40, devices=2, **QUICK)
+    assert result.steps == 40
+    assert result.scores["iou"] > 0.7
+
+
+def test_a_student_learns_from_a_teacher(tiles, tmp_path):
+    settings = {"steps": 2, "pixel_size": 0.3, **QUICK}
+    alone = landtrace.train("buildings", tiles, tmp_path / "alone", **settings)
+    taught = landtrace.train(
+        "buildings", tiles, tmp_path / "taught", teacher="buildings", **settings
+    )
+    heads = [
+        load_file(each.model / "weights.safetensors")["head.0.weight"] for each in (alone, taught)
+    ]
+    assert not torch.equal(*heads)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"arch": "segformer"}, "no architecture 'segformer'"),
+        ({"options": {"depth": 18}}, "no option 'depth'"),
+        ({"steps": 1, "minutes": 1}, "not both"),
+        ({"minutes": 0}, "more than 0"),
+        ({"recipe": "dsnet"}, "train change"),
+        ({"recipe": "quick"}, "no recipe 'quick'"),
+        ({"minutes": 1}, "--encoder-weights"),
+        ({"recipe": "mdnnet", "options": {"depth": 18}}, "--encoder-weights"),
+        ({"arch": "dsnet", "steps": 1}, "two dates"),
+        ({"arch": "unet", "start_from": "buildings"}, "is a compact"),
+    ],
+)
+def test_bad_settings_are_refused_and_leave_nothing(tiles, tmp_path, settings, message):
+    with pytest.raises(InputError, match=message):
+        landtrace.train("buildings", tiles, tmp_path / "m", pixel_size=0.3, **settings)
+    assert [path.name for path in tmp_path.iterdir()] == ["data"]
+
+
+def test_only_a_model_that_is_no_input_is_overwritten(tiles, tmp_path):
+    model = landtrace.train("buildings", tiles, tmp_path / "m", steps=0, **QUICK).model
+    with pytest.raises(InputError, match="--overwrite"):
+        landtrace.train("buildings", tiles, model, steps=0)
+    with pytest.raises(InputError, match="is an input"):
+        landtrace.train("buildings", tiles, model, start_from=model, overwrite=True)
+    with pytest.raises(InputError, match="other files"):
+        landtrace.train("buildings", tiles, tiles, overwrite=True)
+    landtrace.train("buildings", tiles, model, steps=1, overwrite=True, **QUICK)
+    assert json.loads((model / "model.json").read_text())["training"]["steps"] == 1
