@@ -226,7 +226,7 @@ def test_overlaps_and_odd_rows(tmp_path):
     labels = open_labels(path, "landcover", over=GRID, ignore="Cloud")
     assert codes(labels)[[10, 40, 16, 66, 100], [10, 10, 100, 4, 4]].tolist() == [2, 1, 2, 1, -1]
     assert labels.notes[0] == (
-        "Labels: 7 features; 1 outside the imagery; 1 with no area (points, lines); "
+        "Labels: 7 features; 1 outside the imagery; 1 that are no polygons; "
         "1 with no class; 1 invalid and repaired."
     )
 

@@ -8,6 +8,8 @@ import numpy as np
 from landtrace.errors import InputError
 from landtrace.scene.classes import LandClass
 from landtrace.scene.grid import Grid
+from landtrace.scene.handles import with_dataset
+from landtrace.scene.header import Header
 from landtrace.scene.label_styles import raster_looks
 from landtrace.scene.layer import Layer, Patch
 from landtrace.scene.location import Location
@@ -111,7 +113,20 @@ def open_raster_keys(
         raster = Raster(raster.name, [_with_background(sheet) for sheet in raster.sheets])
     published = [each for each in (ISPRS_CLASSES, GID_CLASSES) if known and {*known} <= {*each}]
     palette = tuple(int(each.color[1:], 16) for classes in published for each in classes)
-    return RasterKeys(raster, raster, raster_looks(raster.sheets[0].header.name), palette)
+    header = raster.sheets[0].header
+    if task == "landcover" and not palette and _is_jpeg(header):
+        raise InputError(
+            f"{header.name} is compressed as JPEG, which invents values between classes. Give "
+            "land-cover labels saved without loss, as GeoTIFF (deflate or LZW) or PNG."
+        )
+    return RasterKeys(raster, raster, raster_looks(header.name), palette)
+
+
+def _is_jpeg(header: Header) -> bool:
+    if not header.name.lower().endswith((".tif", ".tiff")):
+        return header.name.lower().endswith((".jpg", ".jpeg"))
+    structure = with_dataset(header.location, lambda file: file.tags(ns="IMAGE_STRUCTURE"))
+    return "JPEG" in structure.get("COMPRESSION", "")
 
 
 def _with_background(sheet: Sheet) -> Sheet:

@@ -219,7 +219,7 @@ def _usual_field(source: str, task: str, fields: Sequence[str]) -> str | None:
 def _notes(reader: PolygonReader, missing: int) -> list[str]:
     counted = {
         "outside the imagery": reader.outside,
-        "with no area (points, lines)": reader.without_area,
+        "that are no polygons": reader.without_area,
         "with no class": missing,
         "invalid and repaired": reader.repaired,
     }

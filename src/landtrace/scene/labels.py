@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,6 @@ from landtrace.scene.legend import (
     parse_ignore,
     picture_error,
 )
-from landtrace.scene.location import Location
 from landtrace.scene.palettes import Look
 from landtrace.scene.polygons import Polygons
 from landtrace.scene.source import Declared, display_name
@@ -126,12 +126,12 @@ class Labels:
 
 
 def open_labels(
-    path: Location,
+    path: str | Path,
     task: str,
     *,
     over: Grid | None = None,
     class_field: str | None = None,
-    labelled_area: Location | None = None,
+    labelled_area: str | Path | None = None,
     ignore: object = None,
     known: Sequence[LandClass] = (),
     declared: Declared | None = None,

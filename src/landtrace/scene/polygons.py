@@ -29,6 +29,8 @@ from landtrace.scene.grid import Grid
 from landtrace.wording import without_secrets
 
 _RUN = 256  # Neighbouring polygons that share one box in the index
+# A layer this small is not filtered by place, so rows without geometry are counted as such.
+_READ_WHOLE = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,9 +127,13 @@ class PolygonReader:
         boxes = np.array([box_around(sheet, crs) for sheet in self.sheets]).reshape(-1, 4)
         tree = shapely.STRtree(shapely.box(*boxes.T))
         bounds = (*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0)) if len(boxes) else None
+        if info.count <= _READ_WHOLE:
+            bounds = None
         for batch in iter_features(path, columns=columns, bounds=bounds, crs=crs):
             if self.sheets:
-                batch = batch.take(np.unique(tree.query(batch.geometries)[0]))
+                kept = ~np.isfinite(shapely.bounds(batch.geometries)).all(axis=1)
+                kept[tree.query(batch.geometries)[0]] = True
+                batch = batch.take(kept)
             shapes = repair(batch.geometries)
             has_area = ~shapely.is_missing(shapes)
             self.outside -= len(batch)
@@ -168,12 +174,14 @@ def box_around(grid: Grid, crs: CRS | None) -> Bounds:
 
 
 def _touching(bounds: np.ndarray, box: Bounds) -> np.ndarray:
-    return (bounds[:, :2] < box[2:]).all(axis=1) & (bounds[:, 2:] > box[:2]).all(axis=1)
+    left, bottom, right, top = bounds.T
+    return (left < box[2]) & (bottom < box[3]) & (right > box[0]) & (top > box[1])
 
 
 def _as_geojson(polygons: np.ndarray) -> Iterator[dict[str, object]]:
     """Several times faster than asking each polygon for its `__geo_interface__`."""
     _, points, (ring_ends, polygon_ends) = shapely.to_ragged_array(polygons)
-    rings = [ring.tolist() for ring in np.split(points, ring_ends[1:-1])]
-    for start, end in pairwise(polygon_ends):
+    corners = points.tolist()
+    rings = [corners[start:end] for start, end in pairwise(ring_ends.tolist())]
+    for start, end in pairwise(polygon_ends.tolist()):
         yield {"type": "Polygon", "coordinates": rings[start:end]}

@@ -238,9 +238,11 @@ def _examples(
     cells: list[Cell], legends: dict[Source, Labels], rules: Rules, seed: int
 ) -> tuple[list[Example], list[Example]]:
     """Examples for training and for validation, which share no labelled pixel."""
+    classes = legends[cells[0].source].classes
 
     def counts(parts: Sequence[Cell]) -> np.ndarray:
-        return sum(legends[part.source].counts(part.tally) for part in parts)
+        each = (legends[part.source].counts(part.tally) for part in parts)
+        return sum(each, np.zeros(len(classes), np.int64))
 
     def example(cell: Cell, parts: Sequence[Cell]) -> Example:
         source, window = cell.source, cell.window
@@ -249,7 +251,6 @@ def _examples(
         grid, labelled = with_context(cell, [part.window for part in parts])
         return Example(name, source.scene, legends[source], grid, labelled, counts(parts))
 
-    classes = legends[cells[0].source].classes
     cells = [cell for cell in cells if counts([cell]).any()]
     parts = {cell: [cell] for cell in cells if cell.source.split == "train"}
     present = [classes[n] for n in np.flatnonzero(counts(list(parts)))]
@@ -266,7 +267,7 @@ def _examples(
         )
     spent = set(held)
     kept = {cell: [part for part in own if part not in spent] for cell, own in parts.items()}
-    train = [example(cell, own) for cell, own in kept.items() if np.any(counts(own))]
+    train = [example(cell, own) for cell, own in kept.items() if counts(own).any()]
     return train, [example(part, [part]) for part in held]
 
 

@@ -26,7 +26,9 @@ def mapped_area(footprints: Polygons, sheets: Sequence[Grid]) -> Polygons | None
     scale = np.hypot(*frame)
 
     def in_metres(bounds: np.ndarray) -> np.ndarray:
-        return (bounds - np.tile(middle, 2)) * np.tile(scale, 2)
+        return (bounds - np.tile(middle, 2)).astype(np.float32) * np.tile(scale, 2).astype(
+            np.float32
+        )
 
     boxes = in_metres(footprints.bounds)
     imagery = shapely.box(*in_metres(np.array([box_around(s, footprints.crs) for s in sheets])).T)
@@ -40,8 +42,8 @@ def mapped_area(footprints: Polygons, sheets: Sequence[Grid]) -> Polygons | None
 
 
 def _outline(boxes: np.ndarray) -> shapely.Polygon:
-    corners = boxes[:, [0, 1, 0, 3, 2, 1, 2, 3]].reshape(-1, 2).astype(np.float32)
-    hull = shapely.multipoints(cv2.convexHull(corners).reshape(-1, 2)).convex_hull
+    corners = boxes[:, [0, 1, 0, 3, 2, 1, 2, 3]].reshape(-1, 2)
+    hull = shapely.multipoints(cv2.convexHull(corners).reshape(-1, 2).tolist()).convex_hull
     return hull.buffer(_RIM_M, quad_segs=2)
 
 

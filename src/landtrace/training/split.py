@@ -30,7 +30,8 @@ def hold_out(counts: np.ndarray, share: float, seed: int) -> set[int]:
 def _fill(counts: np.ndarray, order: np.ndarray, share: float, most: np.ndarray) -> list[int]:
     """Take rows in order up to the share, passing over any that takes too much of a class."""
     wanted = share * counts.sum()
-    taken, rows = np.zeros_like(most), []
+    taken = np.zeros_like(most)
+    rows: list[int] = []
     for row in order.tolist():
         if rows and taken.sum() + counts[row].sum() / 2 > wanted:
             break
