@@ -226,6 +226,13 @@ def test_tiles_whose_palettes_differ_are_matched_by_colour(tmp_path):
     assert shows_its_labels(open_dataset("buildings", tmp_path))
 
 
+def test_masks_may_mix_1_and_255_unless_255_is_ignored(tmp_path):
+    tiles(tmp_path / "train"), tiles(tmp_path / "val", 1, start=2)
+    write_raster(tmp_path / "train/label/0.png", town(64, 0)[1], crs=None)
+    assert open_dataset("buildings", tmp_path).train[1].counts[1] == town(64, 1)[1].sum()
+    assert open_dataset("buildings", tmp_path, ignore=255).train[1].counts[1] == 0
+
+
 def test_two_dates(tmp_path):
     for n, split in enumerate(["train", "val"]):
         tiles(tmp_path / split, 1, image="B", start=n)

@@ -161,7 +161,7 @@ def with_legend(layers: Sequence[Labels], tallies: Sequence[Tally], rules: Rules
     found = [_looks(layer, tally) for layer, tally in zip(layers, tallies, strict=True)]
     if _palettes_differ(found):  # An optimised PNG numbers its colours as it likes.
         found = [{key: _by_color(look) for key, look in looks.items()} for looks in found]
-    if rules.task != "landcover":
+    if rules.task != "landcover" and "255" not in rules.ignore:
         found = _with_one_marker(found)
     identities = [{key: _identity(look) for key, look in looks.items()} for looks in found]
     pixels: Counter[object] = Counter()
