@@ -27,3 +27,6 @@ MIN_PIXEL_SIZE_M = 0.001
 
 # The coarsest DSM, in metres, whose ground is estimated: that of the global 1-arcsecond models.
 MAX_DSM_PIXEL_M = 35
+
+# Pixels that `evaluate` draws two vector layers with, at a `--pixel-size` that the user gives.
+MAX_DRAWN_PIXELS = 10**11

@@ -11,7 +11,8 @@ from landtrace.errors import InputError
 from landtrace.scene.classes import LandClass
 from tests.models import tiny_model
 from tests.rasters import north_up, town, write_raster
-from tests.score.maps import box, evaluate, painted, patches, spoiled, write_layer
+from tests.score.maps import box, evaluate, painted, patches, spoiled
+from tests.vectors import write_vector
 
 MASK = patches([0, 0, 1])
 FOUND = spoiled(MASK, [0, 1])
@@ -103,10 +104,17 @@ def test_names_and_colours_find_their_codes(tmp_path):
     colormap = {each.code: tuple(bytes.fromhex(each.color[1:])) for each in classes}
     coded = write_raster(tmp_path / "p.tif", codes, transform=north_up(1), colormap=colormap)
     tagged(coded, CLASS_7="Wiese", CLASS_3="étang")
-    drawn = write_layer(tmp_path / "t.gpkg", [box(0, 0), box(10, 0, 8)], kind=["wiese", "Étang"])
+    drawn = write_vector(
+        tmp_path / "t.gpkg", [box(0, 0), box(10, 0, 8)], {"kind": ["wiese", "Étang"]}
+    )
     result = evaluate(coded, drawn, class_field="kind")
     assert (result.confusion, result.unlabelled_pixels) == ([[60, 20], [0, 100]], 20)
     assert evaluate(drawn, coded, class_field="kind").confusion == [[60, 0], [20, 100]]
+
+    with pytest.raises(InputError, match=r"no field 'knd'.*kind"):
+        evaluate(drawn, drawn, class_field="knd")
+    with pytest.raises(InputError, match="leave out --class-field"):
+        evaluate(coded, coded, class_field="kind")
 
     colours = write_raster(tmp_path / "rgb.tif", painted(codes, classes), transform=north_up(1))
     assert evaluate(coded, colours).miou == evaluate(colours, coded).miou == 1
@@ -136,17 +144,19 @@ def test_sheets_pair_by_position_and_tiles_by_name(tmp_path):
 
 def test_folders_of_vector_layers_pair_by_name(tmp_path):
     for name, east in [("a", 0), ("b", 6)]:
-        write_layer(tmp_path / f"p/{name}.gpkg", [box(east, 0)])
-        write_layer(tmp_path / f"t/{name}.fgb", [box(0, 0)])
+        write_vector(tmp_path / f"p/{name}.gpkg", [box(east, 0)])
+        write_vector(tmp_path / f"t/{name}.fgb", [box(0, 0)])
     result = evaluate(tmp_path / "p", tmp_path / "t", pixel_size=0.1)
     assert (result.pairs, result.objects.f1) == (2, 0.5)
 
 
 def test_an_updated_layer_is_scored_as_buildings_or_as_change(tmp_path):
     statuses = ["unchanged", "new", "demolished"]
-    updated = write_layer(tmp_path / "p.gpkg", [box(20 * n, 0) for n in range(3)], status=statuses)
-    standing = write_layer(tmp_path / "t.gpkg", [box(0, 0), box(20, 0)])
-    changes = write_layer(tmp_path / "c.gpkg", [box(20, 0), box(40, 0)])
+    updated = write_vector(
+        tmp_path / "p.gpkg", [box(20 * n, 0) for n in range(3)], {"status": statuses}
+    )
+    standing = write_vector(tmp_path / "t.gpkg", [box(0, 0), box(20, 0)])
+    changes = write_vector(tmp_path / "c.gpkg", [box(20, 0), box(40, 0)])
     assert evaluate(updated, standing, protocol="buildings", pixel_size=1).objects.f1 == 1
     assert evaluate(updated, changes, protocol="change", pixel_size=1).objects.f1 == 1
     with pytest.raises(InputError, match=r"--protocol buildings.*--protocol change"):
@@ -157,7 +167,7 @@ def test_a_jobs_folder_gives_its_raster_for_pixels_and_its_layer_for_objects(tmp
     image, _, roofs = town()
     model, out = tiny_model(tmp_path / "model"), tmp_path / "out"
     landtrace.buildings(write_raster(tmp_path / "i.tif", image), out, model=model, quiet=True)
-    true = write_layer(tmp_path / "t.gpkg", roofs)
+    true = write_vector(tmp_path / "t.gpkg", roofs)
     result = evaluate(out, true)
     assert result.protocol == "buildings"
     assert result.iou == evaluate(out / "buildings.tif", true).iou > 0.85

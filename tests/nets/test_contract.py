@@ -37,7 +37,7 @@ def case(request):
     name, options = CASES[request.param]
     if "depth" in check_options(name, {}):
         options = options | {"depth": 18}
-    height = name in READS_HEIGHT - {"teacher"}
+    height = name in READS_HEIGHT
     card = ModelCard(
         task="change" if name in TWO_DATES else "buildings",
         architecture=name,
@@ -82,8 +82,6 @@ def test_saved_weights_give_the_same_answer(case):
 
 @torch.no_grad()
 def test_onnx_agrees_with_torch(case, tmp_path):
-    if case.card.architecture == "teacher":
-        pytest.skip("a teacher runs only in training, and is never exported")
     graph = tmp_path / "model.onnx"
     export_graph(case.network, case.card, graph)
     core = import_openvino().Core()

@@ -1,11 +1,10 @@
 """Small maps for the tests of scoring."""
 
 import numpy as np
-import pyogrio
 import shapely
 
 import landtrace
-from tests.rasters import CRS, NORTH, WEST
+from tests.rasters import NORTH, WEST
 
 
 def evaluate(prediction, truth, **options):
@@ -36,14 +35,3 @@ def painted(codes, classes):
 def box(east, south, width=10, height=10):
     """A rectangle so many metres from the corner of the test rasters."""
     return shapely.box(WEST + east, NORTH - south - height, WEST + east + width, NORTH - south)
-
-
-def write_layer(path, polygons, crs=CRS, **fields):
-    path.parent.mkdir(exist_ok=True)
-    columns = [
-        np.array(values, object if isinstance(values[0], str) else None)
-        for values in fields.values()
-    ]
-    wkb = shapely.to_wkb(np.array(polygons, object))
-    pyogrio.raw.write(path, wkb, columns, list(fields), crs=str(crs), geometry_type="Polygon")
-    return path

@@ -6,15 +6,14 @@ import shapely
 from scipy import ndimage
 
 from landtrace.errors import InputError
-from landtrace.scene.crs import parse_crs
-from landtrace.scene.features import reproject
 from landtrace.vector.matching import overlaps
 from tests.rasters import CRS, north_up, write_raster
-from tests.score.maps import box, evaluate, patches, spoiled, write_layer
+from tests.score.maps import box, evaluate, patches, spoiled
+from tests.vectors import write_vector
 
 
 def score(folder, predicted, true, **options):
-    files = write_layer(folder / "p.gpkg", predicted), write_layer(folder / "t.gpkg", true)
+    files = write_vector(folder / "p.gpkg", predicted), write_vector(folder / "t.gpkg", true)
     return evaluate(*files, **options)
 
 
@@ -52,9 +51,9 @@ def test_an_object_is_matched_only_once(tmp_path):
 @pytest.mark.parametrize("crs", [CRS, "EPSG:4326", "EPSG:3857"])
 def test_distance_and_corners_are_true_on_the_ground_in_any_crs(tmp_path, crs):
     ell = box(0, 0, 20, 20) - box(10, 10)
-    true = reproject(np.array([shapely.segmentize(ell, 1)]), parse_crs(CRS), parse_crs(crs))
-    grown = write_layer(tmp_path / "p.gpkg", [ell.buffer(0.5, join_style="mitre")])
-    objects = evaluate(grown, write_layer(tmp_path / "t.gpkg", true, crs)).objects
+    true = [shapely.segmentize(ell, 1)]
+    grown = write_vector(tmp_path / "p.gpkg", [ell.buffer(0.5, join_style="mitre")])
+    objects = evaluate(grown, write_vector(tmp_path / "t.gpkg", true, crs=crs)).objects
     assert objects.boundary_distance == pytest.approx(0.5, abs=0.01)
     assert (objects.distance_unit, objects.corners, objects.true_corners) == ("m", 6, 6)
 
@@ -88,7 +87,7 @@ def test_objects_count_only_where_the_prediction_looked(tmp_path):
     mask[:, 50:] = 255
     predicted = write_raster(tmp_path / "p.tif", mask, transform=north_up(1), nodata=255)
     true = [box(10, 10), box(44, 10), box(48, 25), box(70, 10), box(10, 25)]
-    result = evaluate(predicted, write_layer(tmp_path / "t.gpkg", true))
+    result = evaluate(predicted, write_vector(tmp_path / "t.gpkg", true))
     objects = result.objects
     assert (objects.true, objects.predicted, objects.matched, objects.true_left_out) == (3, 2, 2, 2)
     assert objects.iou == pytest.approx(1)
@@ -96,7 +95,7 @@ def test_objects_count_only_where_the_prediction_looked(tmp_path):
 
 
 def test_a_labelled_area_or_an_aoi_bounds_both_sides(tmp_path):
-    area = write_layer(tmp_path / "area.gpkg", [box(-5, -5, 40, 20)])
+    area = write_vector(tmp_path / "area.gpkg", [box(-5, -5, 40, 20)])
     for option in ("labelled_area", "aoi"):
         predicted, true = [box(0, 0), box(20, 0), box(60, 0)], [box(0, 0), box(80, 0)]
         result = score(tmp_path, predicted, true, **{option: area})
@@ -109,7 +108,7 @@ def test_finding_nothing_scores_zero(tmp_path):
     assert (result.f1, result.objects.f1, result.objects.recall) == (0, 0, 0)
     assert np.isnan(result.precision)
     tile = write_raster(tmp_path / "t.tif", patches([0, 1]))
-    assert evaluate(write_layer(tmp_path / "far.gpkg", [box(-99, -99), box(99, 99)]), tile).f1 == 0
+    assert evaluate(write_vector(tmp_path / "far.gpkg", [box(-99, -99), box(99, 99)]), tile).f1 == 0
 
 
 def test_layers_of_two_places_are_refused(tmp_path):
@@ -124,6 +123,12 @@ def test_empty_ground_between_polygons_is_counted_without_being_drawn(tmp_path):
     result = score(tmp_path, both, both)
     assert (result.iou, result.objects.matched) == (1, 2)
     assert result.pixels * result.pixel_size_m**2 == pytest.approx(100_010**2, rel=0.02)
+    half = write_vector(tmp_path / "half.gpkg", [box(0, 0, 50_000, 100_010)])
+    for option in ("aoi", "labelled_area"):
+        part = evaluate(tmp_path / "p.gpkg", tmp_path / "t.gpkg", **{option: half})
+        assert (part.pixels / result.pixels, part.objects.true) == (pytest.approx(0.5, abs=0.01), 1)
+    with pytest.raises(InputError, match="--pixel-size 1e-06 would draw"):
+        evaluate(tmp_path / "p.gpkg", tmp_path / "t.gpkg", pixel_size=1e-6)
 
 
 def test_noise_has_pixel_scores_and_no_objects(tmp_path):

@@ -15,6 +15,7 @@ from landtrace.limits import MAX_CLASSES
 from landtrace.predict.work import Work
 from landtrace.progress import quietly, task
 from landtrace.scene.classes import LandClass
+from landtrace.scene.features import vector_info
 from landtrace.scene.labels import Labels
 from landtrace.scene.legend import folded, parse_ignore
 from landtrace.scene.source import display_name
@@ -91,6 +92,13 @@ def _sides(
         predicted = replace(predicted, class_field=class_field)
     unlabelled = parse_ignore(ignore) + nodata
     true = Side(display_name(truth), [p.truth for p in pairs], declared, class_field, unlabelled)
+    if class_field is not None and true.drawn:
+        vector_info(true.paths[0], [class_field])  # names the fields that it has instead
+    elif class_field is not None and predicted.class_field is None:
+        raise InputError(
+            f"Neither {predicted.name} nor {true.name} is a vector layer with the field "
+            f"{class_field!r}. Check its name, or leave out --class-field."
+        )
     return predicted, true
 
 
@@ -141,7 +149,7 @@ def _evaluation(
         for strict in (False, True)
     )
     sizes = {counter.pair.grid.resolution for counter in counters}
-    objects = counts.objects and counts.objects.scores()
+    objects = counts.objects.scores() if counts.objects else None
     notes += class_notes(first.pair.predicted, first.pair.true, protocol)
     notes += coverage_notes(counts.pixels, strict["oa"], protocol, true.drawn)
     if protocol.two_classes:

@@ -9,12 +9,15 @@ from pydantic import TypeAdapter, ValidationError
 from landtrace.errors import InputError
 from landtrace.nets.base import Network, Ports
 from landtrace.nets.baselines import FCN, ResNetDecoder, UNet
+from landtrace.nets.compact import Compact
 from landtrace.nets.dsnet import DSNet
 from landtrace.nets.fc_change import FCEarlyFusion, FCSiamConc, FCSiamDiff
 from landtrace.nets.mdnnet import MDNNet
 from landtrace.nets.msfafnet import EUSA, MSFAFNet
+from landtrace.nets.teacher import Teacher
 
 NETWORKS: dict[str, Callable[..., Network]] = {
+    "compact": Compact,
     "msfafnet": MSFAFNet,
     "eusa": EUSA,
     "mdnnet": MDNNet,
@@ -25,8 +28,12 @@ NETWORKS: dict[str, Callable[..., Network]] = {
     "fc-ef": FCEarlyFusion,
     "fc-siam-conc": FCSiamConc,
     "fc-siam-diff": FCSiamDiff,
+    "teacher": Teacher,
 }
 """Each takes `Ports`. Its keyword-only parameters are its options."""
+
+READS_HEIGHT = frozenset({"compact", "msfafnet", "unet"})
+"""The others train on the imagery alone of a data set that also holds heights."""
 
 
 def build(architecture: str, ports: Ports, options: Mapping[str, Any] | None = None) -> Network:

@@ -31,8 +31,9 @@ class Encoder(nn.Module):
         super().__init__()
         self.name = name
         self.bands = bands
-        self.body: Any = timm.create_model(name, features_only=True, in_chans=bands, **timm_options)
-        self.channels: list[int] = self.body.feature_info.channels()
+        body: Any = timm.create_model(name, features_only=True, in_chans=bands, **timm_options)
+        self.body = body
+        self.channels: list[int] = body.feature_info.channels()
 
     def forward(self, image: Tensor) -> list[Tensor]:
         """One feature map for each entry of `channels`."""

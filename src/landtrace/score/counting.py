@@ -36,8 +36,8 @@ class Counts(NamedTuple):
 
 class _Block(NamedTuple):
     pixels: np.ndarray
-    outlines: list[np.ndarray | None] | None
-    """Of the truth, the prediction and the scored ground. A vector layer brings its own."""
+    outlines: list[np.ndarray] | None
+    """Of the truth, the prediction and the scored ground; empty for a vector layer."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,7 @@ class Counter:
                     *sides, ground = block.outlines
                     shelves.ground.add(ground)
                     for stitcher, polygons in zip(stitchers, sides, strict=True):
-                        if polygons is not None:
-                            stitcher.add(polygons, window)
+                        stitcher.add(polygons, window)
                 advance(1 / len(windows))
             if not has_objects:
                 return Counts(pixels, None)
@@ -93,13 +92,13 @@ class Counter:
             return _Block(pixels, None)
         scored = (true != none) & (predicted != none)
         masks = [
-            None if isinstance(side.keys, DrawnKeys) else classes == 1
+            np.zeros_like(scored) if isinstance(side.keys, DrawnKeys) else classes == 1
             for side, classes in zip(self._object_sides, (true, predicted), strict=True)
         ]
         masks.append(scored if inside is None else scored & inside)
-        if any(mask is not None and is_speckled(mask) for mask in masks):
+        if any(map(is_speckled, masks)):
             return _Block(pixels, None)
-        return _Block(pixels, [None if mask is None else outline(mask, window) for mask in masks])
+        return _Block(pixels, [outline(mask, window) for mask in masks])
 
     def _truth(self, grid: Grid) -> np.ndarray:
         protocol, radius = self.protocol, self.protocol.erosion

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from landtrace.errors import InputError
 from landtrace.scene.features import is_vector
 from landtrace.scene.folder import read_headers
-from landtrace.scene.location import Location
 from landtrace.scene.palettes import ISPRS_CLASSES
 from landtrace.scene.source import Declared, batch_files, display_name, raster_files
 from landtrace.score.protocols import Protocol
@@ -26,13 +25,13 @@ _ISPRS_TEST = {
 class Pair(NamedTuple):
     """One scene or tile. `outlines` are the prediction's polygons, where it has a raster too."""
 
-    prediction: Location
-    truth: Location
-    outlines: Location | None = None
+    prediction: str | Path
+    truth: str | Path
+    outlines: str | Path | None = None
 
 
 def pair_files(
-    prediction: Location, truth: Location, protocol: Protocol | None, declared: Declared
+    prediction: str | Path, truth: str | Path, protocol: Protocol | None, declared: Declared
 ) -> tuple[list[Pair], list[str]]:
     """The pairs to score, and notes on the files that were left out.
 
@@ -46,14 +45,14 @@ def pair_files(
         return [Pair(prediction, truth, outlines)], []
     predicted, true = _by_name(prediction), _by_name(truth)
     if len(predicted) == len(true) == 1 and not _files(prediction):
-        return [Pair(*predicted.values(), *true.values(), outlines)], []
+        return [Pair(prediction, next(iter(true.values())), outlines)], []
     if not _files(prediction) and predicted.keys() <= true.keys():
         note = f"Only one of the {len(true):,} files in {truth} is scored."
         return [Pair(prediction, true[name], outlines) for name in predicted], [note]
     return _paired(prediction, predicted, true)
 
 
-def _unwrapped(path: Location) -> tuple[Location, Location | None]:
+def _unwrapped(path: str | Path) -> tuple[str | Path, str | Path | None]:
     """A job's output folder as its raster and polygons; a folder of one layer as that layer."""
     for job in _JOBS:
         files = [Path(path, job + suffix) for suffix in (".tif", ".gpkg")]
@@ -63,14 +62,14 @@ def _unwrapped(path: Location) -> tuple[Location, Location | None]:
     return (files[0] if len(files) == 1 and is_vector(files[0]) else path), None
 
 
-def _files(path: Location) -> list[Path]:
+def _files(path: str | Path) -> list[Path]:
     """A folder's rasters, or else its vector layers. A file has none."""
     if not Path(path).is_dir() or is_vector(path):
         return []
     return raster_files(Path(path)) or sorted(filter(is_vector, Path(path).glob("[!.]*")))
 
 
-def _is_scene(path: Location, declared: Declared) -> bool:
+def _is_scene(path: str | Path, declared: Declared) -> bool:
     files = _files(path)
     if not files:
         return True
@@ -81,7 +80,7 @@ def _is_scene(path: Location, declared: Declared) -> bool:
     return len(set(places)) == len(places)
 
 
-def _name(path: Location) -> str:
+def _name(path: str | Path) -> str:
     """What a file pairs by: an ISPRS tile's number, or else its stem without `_label` or such."""
     stem = Path(display_name(path)).stem
     if tile := _ISPRS_TILE.match(stem):
@@ -89,8 +88,8 @@ def _name(path: Location) -> str:
     return bare_stem(stem)
 
 
-def _by_name(path: Location, files: Sequence[Location] = ()) -> dict[str, Location]:
-    named: dict[str, Location] = {}
+def _by_name(path: str | Path, files: Sequence[str | Path] = ()) -> dict[str, str | Path]:
+    named: dict[str, str | Path] = {}
     for file in files or _files(path) or [path]:
         if (other := named.setdefault(_name(file), file)) != file:
             raise InputError(f"{other} and {file} stand for the same tile. Move one of them away.")
@@ -98,7 +97,7 @@ def _by_name(path: Location, files: Sequence[Location] = ()) -> dict[str, Locati
 
 
 def _paired(
-    source: Location, predicted: dict[str, Location], true: dict[str, Location]
+    source: str | Path, predicted: dict[str, str | Path], true: dict[str, str | Path]
 ) -> tuple[list[Pair], list[str]]:
     if missing := sorted(true.keys() - predicted.keys()):
         raise InputError(
@@ -111,10 +110,11 @@ def _paired(
     return [Pair(predicted[name], true[name]) for name in sorted(true)], notes
 
 
-def _isprs_tiles(truth: Location, protocol: Protocol) -> dict[str, Location]:
+def _isprs_tiles(truth: str | Path, protocol: Protocol) -> dict[str, str | Path]:
     """Vaihingen's or Potsdam's label files by tile, the full ones where there are both kinds."""
     files = _files(truth)
-    eroded = [f for f in files or [truth] if "noboundary" in Path(display_name(f)).stem.lower()]
+    given: Sequence[str | Path] = files or [truth]
+    eroded = [f for f in given if "noboundary" in Path(display_name(f)).stem.lower()]
     full = [file for file in files if file not in eroded]
     if eroded and not full and not protocol.erosion:
         raise InputError(
@@ -127,7 +127,7 @@ def _isprs_tiles(truth: Location, protocol: Protocol) -> dict[str, Location]:
 
 
 def _test_split(
-    prediction: Location, true: dict[str, Location], declared: Declared
+    prediction: str | Path, true: dict[str, str | Path], declared: Declared
 ) -> tuple[list[Pair], list[str]]:
     """The benchmark's test tiles: a model has seen the others."""
     test = {name: file for name, file in true.items() if name in _ISPRS_TEST}

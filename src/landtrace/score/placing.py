@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import shapely
@@ -9,6 +10,7 @@ from affine import Affine
 from rasterio.windows import Window
 
 from landtrace.errors import InputError
+from landtrace.limits import MAX_DRAWN_PIXELS
 from landtrace.scene.aoi import AoiValue, open_aoi
 from landtrace.scene.features import iter_features
 from landtrace.scene.grid import Grid
@@ -16,7 +18,6 @@ from landtrace.scene.label_rasters import RasterKeys
 from landtrace.scene.label_vectors import DrawnKeys, read_area
 from landtrace.scene.labels import Labels
 from landtrace.scene.layer import blocks_touching
-from landtrace.scene.location import Location
 from landtrace.scene.polygons import Polygons
 from landtrace.scene.region import Region
 from landtrace.scene.source import Declared
@@ -24,6 +25,7 @@ from landtrace.scene.source import Declared
 BLOCK = 1024
 # Two vector layers are drawn with this many pixels for each polygon, and at least this many in all.
 _PIXELS_EACH, _PIXELS_IN_ALL = 1000, 4_000_000
+_COARSE_SIDE = 2048
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def place(
     true: Labels,
     declared: Declared,
     aoi: AoiValue | None,
-    labelled_area: Location | None,
+    labelled_area: str | Path | None,
 ) -> Placed:
     """Take the truth's own pixels, else the prediction's, else a grid over both vector layers."""
     predicted, true = _laid_together(predicted, true)
@@ -54,21 +56,32 @@ def place(
     if labelled_area is not None:
         true = replace(true, area=read_area(labelled_area, [grid], declared.crs))
     region = open_aoi(aoi, grid)
-    filled = isinstance(true.keys, DrawnKeys) and true.keys.filled
     if rasters:
         windows = [grid.window_of(each) for each in rasters[0].footprints()]
-    elif true.area is not None:
-        windows = _windows(true.area, grid)
-    elif filled and region:
-        windows = [Window(0, 0, grid.width, grid.height)]
     else:
         windows = [window for polygons in drawn for window in _windows(polygons, grid)]
     blocks = (
         region.blocks(windows, grid, BLOCK) if region else blocks_touching(windows, grid, BLOCK)
     )
-    skipped = grid.width * grid.height - sum(block.width * block.height for block in blocks)
-    everywhere = filled and not rasters and region is None and true.area is None
-    return Placed(predicted, true, grid, blocks, region, skipped if everywhere else 0)
+    placed = Placed(predicted, true, grid, blocks, region)
+    filled = not rasters and isinstance(true.keys, DrawnKeys) and true.keys.filled
+    return replace(placed, empty_pixels=_empty_pixels(placed)) if filled else placed
+
+
+def _empty_pixels(placed: Placed) -> int:
+    """The scored pixels outside the blocks. Inside an area they are counted on a coarser grid."""
+    grid, area = placed.grid, placed.true.area
+    if area is None and placed.aoi is None:
+        return grid.width * grid.height - sum(each.width * each.height for each in placed.blocks)
+    step = math.ceil(max(grid.shape) / _COARSE_SIDE)
+    coarse = grid.scaled(step)
+    scored = np.ones(coarse.shape, bool) if area is None else area.draw(coarse) > 0
+    if placed.aoi is not None:
+        scored &= placed.aoi.mask(coarse)
+    for block in placed.blocks:
+        (top, bottom), (left, right) = np.ceil(np.divide(block.toranges(), step) - 0.5).astype(int)
+        scored[top:bottom, left:right] = False
+    return int(scored.sum()) * step**2
 
 
 def _laid_together(predicted: Labels, true: Labels) -> tuple[Labels, Labels]:
@@ -123,8 +136,13 @@ def _grid_over(layers: list[Polygons], metres: float | None) -> Grid:
         raise InputError(
             f"The polygons lie outside the area of their CRS, {crs}. Correct the CRS of the layers."
         )
+    area = np.prod((boxes[:, 2:] - boxes[:, :2]) * scale, axis=1).sum()
+    if metres is not None and area > MAX_DRAWN_PIXELS * metres**2:
+        raise InputError(
+            f"--pixel-size {metres:g} would draw the polygons with over {MAX_DRAWN_PIXELS:,} "
+            "pixels. Give a larger size, or leave it out."
+        )
     if metres is None:
-        area = np.prod((boxes[:, 2:] - boxes[:, :2]) * scale, axis=1).sum()
         pixels = max(_PIXELS_IN_ALL, _PIXELS_EACH * len(boxes))
         metres = 2.0 ** round(math.log2(area / pixels) / 2)
     across, down = metres / scale
@@ -134,8 +152,8 @@ def _grid_over(layers: list[Polygons], metres: float | None) -> Grid:
 
 def _boxes(polygons: Polygons, grid: Grid) -> np.ndarray:
     """The polygons' bounds in the grid's pixels, for those that have a place on it."""
-    corners = polygons.bounds[:, [0, 1, 0, 3, 2, 1, 2, 3]].reshape(-1, 2)
-    corners = grid.to_pixels(corners, polygons.crs).reshape(-1, 4, 2)
+    points = polygons.bounds[:, [0, 1, 0, 3, 2, 1, 2, 3]].reshape(-1, 2)
+    corners = grid.to_pixels(points, polygons.crs).reshape(-1, 4, 2)
     corners = corners[np.isfinite(corners).all(axis=(1, 2))]
     return np.hstack([corners.min(axis=1), corners.max(axis=1)])
 

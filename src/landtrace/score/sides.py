@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pyarrow.compute as pc
 
@@ -13,9 +14,8 @@ from landtrace.scene.features import is_vector, iter_features, vector_info
 from landtrace.scene.grid import Grid
 from landtrace.scene.label_rasters import open_raster_keys
 from landtrace.scene.label_vectors import DrawnKeys, open_drawn
-from landtrace.scene.labels import Labels, Tally, _scan, with_legend
+from landtrace.scene.labels import Labels, Tally, scan, with_legend
 from landtrace.scene.legend import Rules, folded
-from landtrace.scene.location import Location
 from landtrace.scene.palettes import BLACK, ISPRS_CLASSES, Look
 from landtrace.scene.source import Declared, open_raster
 from landtrace.score.protocols import PROTOCOLS, Protocol
@@ -28,7 +28,7 @@ class Side:
     """The files of the prediction or of the truth, one for each pair, and how to read them."""
 
     name: str
-    paths: list[Location]
+    paths: list[str | Path]
     declared: Declared
     class_field: str | None = None
     ignore: tuple[str, ...] = ()
@@ -96,12 +96,12 @@ class Reader:
     def rasters(self, side: Side, task: str, known: Sequence[LandClass] = ()) -> Found:
         """A side that is made of rasters."""
 
-        def key(path: Location) -> tuple[object, ...]:
+        def key(path: str | Path) -> tuple[object, ...]:
             return path, task == "landcover", *known
 
-        def read(path: Location) -> tuple[Labels, Tally]:
+        def read(path: str | Path) -> tuple[Labels, Tally]:
             keys = open_raster_keys(path, task, side.declared, known)
-            return Labels(keys), _scan(keys)
+            return Labels(keys), scan(keys, self._work.map)
 
         new = [path for path in dict.fromkeys(side.paths) if key(path) not in self._rasters]
         if new:
