@@ -108,6 +108,13 @@ def test_a_model_of_another_task_is_refused(tmp_path, image):
         landtrace.buildings(image, tmp_path / "a.tif", model=tiny_model(tmp_path / "m", "change"))
 
 
+def test_a_crs_for_a_plain_picture_is_refused_before_the_work(tmp_path, model):
+    image = write_raster(tmp_path / "a.tif", RGB, crs=None)
+    with pytest.raises(InputError, match="Leave out --crs"):
+        landtrace.buildings(image, tmp_path / "a.gpkg", model=model, pixel_size=0.3, crs=4326)
+    assert list(tmp_path.iterdir()) == [image]
+
+
 def test_the_source_of_a_vrt_is_never_overwritten(tmp_path, image, model):
     rasterio.shutil.copy(image, tmp_path / "a.vrt", driver="VRT")
     with pytest.raises(InputError, match="is an input"):

@@ -108,6 +108,12 @@ def test_a_failure_keeps_the_old_output(tmp_path):
     assert (tmp_path / "a.tif").read_text() == "old"
 
 
+def test_an_error_names_the_output_and_not_its_staged_copy(tmp_path):
+    with pytest.raises(InputError) as error, open_job("map", tmp_path / "a.shp", Options()) as job:
+        raise InputError(f"{job.vector} is wrong.")
+    assert str(error.value) == f"{tmp_path / 'a.shp'} is wrong."
+
+
 def test_a_second_run_on_one_output_is_refused_and_harms_nothing(tmp_path):
     with open_job("map", tmp_path / "a.tif", Options()) as job:
         job.raster.write_text("first")

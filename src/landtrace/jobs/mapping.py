@@ -84,6 +84,11 @@ class MapJob:
         scene = open_scene(image, card, job.options, declared)
         if self.tiles is None and not scene.grid.georeferenced:
             heights = heights.for_stem(Path(image).stem)
+        if job.options.crs is not None and not scene.grid.georeferenced:
+            raise InputError(
+                f"{display_name(image)} has no georeferencing, so the output cannot have a CRS. "
+                "Leave out --crs, or declare the input's with --input-crs."
+            )
         self._resolution = scene.working_grid(card.pixel_size_m).resolution
         layer = open_heights(heights, scene.grid, job.options.declared, job.work.folder)
         if self.tiles is None:  # A batch writes only into a folder that holds none of its inputs.

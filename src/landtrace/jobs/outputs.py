@@ -98,6 +98,12 @@ class Job:
             sidecars = companions(final) if final.suffix.lower() in VECTOR_FORMATS else []
             yield from filter(os.path.lexists, [final, *sidecars])
 
+    def _with_final_names(self, message: str) -> str:
+        """A message that names outputs as the user knows them."""
+        for staged, final in self._finals.items():
+            message = message.replace(str(staged), str(final))
+        return message
+
     def _stage(self, final: Path, home: Path) -> Path:
         staged = home / "staged" / final.name
         self._finals[staged] = final
@@ -166,7 +172,11 @@ def open_job(
                 job.probability = job._stage(final, its_home)
             job.protect([*inputs, options.aoi])
             job._refuse_existing()
-            yield job
+            try:
+                yield job
+            except InputError as error:
+                error.args = (job._with_final_names(str(error)),)
+                raise
         job._publish()
 
 

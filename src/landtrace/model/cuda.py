@@ -32,7 +32,9 @@ class TorchBackend:
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
         """See `Backend`."""
         # Bytes cross the bus, and are already in the channels-last order that the GPU prefers.
-        tensors = [torch.from_numpy(np.require(inputs[n], requirements="CW")) for n in self._names]
+        tensors = [
+            torch.from_numpy(np.require(inputs[n], requirements=["C", "W"])) for n in self._names
+        ]
         with self._turn, torch.inference_mode():
             moved = [each.to(self._device).permute(0, 3, 1, 2).float() for each in tensors]
             return self._bytes(moved).cpu().numpy()

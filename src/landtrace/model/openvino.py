@@ -83,7 +83,9 @@ class OpenVinoBackend:
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
         """See `Backend`."""
         ov = import_openvino()
-        arrays = {name: np.require(values, requirements="CW") for name, values in inputs.items()}
+        arrays = {
+            name: np.require(values, requirements=["C", "W"]) for name, values in inputs.items()
+        }
         _, rows, columns, _ = arrays["image"].shape
         stride = self._card.output_stride
         request = self._requests.get()
@@ -91,7 +93,7 @@ class OpenVinoBackend:
             with _bindings:
                 for name, values in arrays.items():
                     request.set_tensor(name, ov.Tensor(values, shared_memory=True))
-                request.start_async()
+            request.start_async()
             request.wait()
             with _bindings:
                 planes = request.get_output_tensor().data.copy()

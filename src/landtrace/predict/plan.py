@@ -20,7 +20,7 @@ from landtrace.scene.grid import Grid
 # Each new shape of input costs as much as two megapixels, so sizes come in steps of this.
 _SIZE_STEP = 256
 # A network compiled for one shape is faster, which over this many pixels repays a compilation.
-_ONE_SHAPE_FROM = 64e6
+_ONE_SHAPE_FROM = 32e6
 _ONE_SHAPE_GAIN = 1.15
 _BLENDED_BLOCK = 1536
 _FEWEST_BLENDED_BLOCKS = 16
@@ -143,7 +143,7 @@ class BlendedAxis:
 def plan_blocks(
     grid: Grid, occupied: Iterable[Window], card: ModelCard, largest: int
 ) -> list[Block]:
-    """The blocks that cover the occupied windows, in their order, each cut down to what it needs."""
+    """The blocks that cover the occupied windows, in order, each cut down to what it needs."""
     down, across = _axes(grid, card, largest)
     rows, columns = down.spans(), across.spans()
     needed: dict[tuple[int, int], tuple[int, int, int, int]] = {}

@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
-from xml.etree.ElementTree import Element, ElementTree, SubElement
+from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
 import cv2
 import numpy as np
@@ -85,7 +85,7 @@ def write_cog(
     sizes = [(grid.width, grid.height)]
     while max(sizes[-1]) > TILE:
         sizes.append((math.ceil(sizes[-1][0] / 2), math.ceil(sizes[-1][1] / 2)))
-    with tempfile.SpooledTemporaryFile(16 << 20, dir=path.parent) as spool:
+    with tempfile.SpooledTemporaryFile(16 << 20, dir=str(path.parent)) as spool:
         levels = [_Tiles(width, height, bands, spool) for width, height in sizes]
         for tiles in map(lambda window: levels[0].cut(window, compute_block(window)), windows):
             levels[0].keep(tiles)
@@ -116,9 +116,9 @@ def write_class_names(path: Path, classes: Sequence[LandClass]) -> None:
 def _add_to_sidecar(path: Path, element: Element) -> None:
     """Put into GDAL's `.aux.xml` what a GeoTIFF has no tag for."""
     sidecar = Path(f"{path}.aux.xml")
-    tree = ElementTree(Element("PAMDataset"), sidecar if sidecar.exists() else None)
-    tree.getroot().append(element)
-    tree.write(sidecar, encoding="utf-8")
+    root = fromstring(sidecar.read_bytes()) if sidecar.exists() else Element("PAMDataset")
+    root.append(element)
+    sidecar.write_bytes(tostring(root, encoding="utf-8"))
 
 
 class _Tiles:
