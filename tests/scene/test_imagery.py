@@ -190,6 +190,32 @@ def test_band_names(colours, descriptions, names):
     assert name_bands(colours.split(), descriptions) == tuple(names.split())
 
 
+@pytest.mark.parametrize(
+    ("values", "options"),
+    [(FLOATS[..., 0] * 0.37 + 100, {}), (WIDE[..., 0], {"units": "metre"})],
+)
+def test_heights_do_not_pass_for_a_grey_photograph(tmp_path, values, options):
+    path = write_raster(tmp_path / "a.tif", values, **options)
+    with pytest.raises(InputError, match="looks like heights"):
+        working_pixels(path)
+    assert working_pixels(path, Declared(bands="pan"))[1].all()
+
+
+@pytest.mark.parametrize("divisor", [1, 255])
+def test_a_grey_photograph_may_be_float(tmp_path, divisor):
+    image, _ = working_pixels(write_raster(tmp_path / "a.tif", FLOATS[..., 0] / divisor))
+    assert np.array_equal(image[..., 1], PICTURE[..., 0])
+
+
+def test_overruled_options_are_reported_once(tmp_path, capsys):
+    for name in ("a.tif", "b.tif"):
+        open_imagery(
+            write_raster(tmp_path / name, PICTURE), Declared(pixel_size=1, crs="EPSG:3857")
+        )
+    said = capsys.readouterr().err
+    assert said.count("--pixel-size") == said.count("--input-crs") == 1
+
+
 def test_declared_bands_replace_the_tags(tmp_path):
     path = write_raster(tmp_path / "a.tif", np.dstack([PICTURE, OPAQUE]))
     imagery = open_imagery(path, Declared(bands="NIR, r,G"), ["green", "nir"])

@@ -1,14 +1,18 @@
 """Imagery as a network sees it: named bands in the order asked for, scaled to 0..255."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
 from landtrace.errors import InputError
 from landtrace.progress import say
 from landtrace.scene.bands import ALPHA, choose_bands, name_bands
+from landtrace.scene.crs import parse_crs, same_crs
 from landtrace.scene.declared import Declared, parse_range
 from landtrace.scene.decode import Channels
 from landtrace.scene.folder import read_headers
@@ -19,6 +23,10 @@ from landtrace.scene.scaling import find_range, sample_pixels, spread
 from landtrace.scene.sheet import Sheet
 
 _OPAQUE = (255, 65535)
+_LENGTH = re.compile(r"c?m|met(re|er)s?|.*(ft|foot|feet)", re.I)
+
+# A folder of training tiles is opened a file at a time.
+_say_once = lru_cache(maxsize=4)(say)
 
 
 class Imagery(Raster):
@@ -57,6 +65,9 @@ def open_imagery(
         for kind, own in zip(kinds, names, strict=True)
         for sheet in _sheets(kind, own, choose_bands(kind[0].name, own, bands, accepts_gray))
     ]
+    if accepts_gray and "pan" not in bands and not declared.bands:
+        _check_is_photograph(sheets)
+    _note_unused(sheets[0].header, declared)
     scaled = sorted(_scaled(sheets, declared), key=lambda sheet: sheet.header.name)
     return Imagery(display_name(path), scaled, bands, names[0])
 
@@ -93,6 +104,33 @@ def _pictures(headers: list[Header]) -> list[Header]:
 def _is_class_map(header: Header) -> bool:
     # BMP and GIF keep grey pictures as a palette that maps each value to itself.
     return any(colour[:3] != (code,) * 3 for code, colour in (header.colormap or {}).items())
+
+
+def _check_is_photograph(sheets: list[Sheet]) -> None:
+    """Refuse heights given in place of an image: one band in a unit of length, or of fractions."""
+    header = sheets[0].header
+    is_length = bool(_LENGTH.fullmatch(header.units or ""))
+    if not is_length and header.dtype.kind == "f":
+        values = sample_pixels(sheets, spots=4)
+        is_length = (
+            np.mean(np.abs(values) > 1.5 if values.size else 0) > 0.01 and (values % 1).any()
+        )
+    if is_length:
+        raise InputError(
+            f"{header.name} looks like heights, not an image: it has one band of measurements. "
+            "Give heights with --dsm or --ndsm; for a panchromatic image, pass --bands pan."
+        )
+
+
+def _note_unused(header: Header, declared: Declared) -> None:
+    """Say so if the file's own georeferencing overrules what the user declared."""
+    grid, folder = header.grid, str(Path(header.name).parent)
+    if grid.crs is None or grid.resolution is None:
+        return
+    if declared.crs and not same_crs(grid.crs, parse_crs(declared.crs)):
+        _say_once(f"--input-crs is not used for the image in {folder}, which has its own CRS.")
+    if declared.pixel_size and abs(declared.pixel_size / grid.resolution - 1) > 0.05:
+        _say_once(f"--pixel-size is not used for the image in {folder}, which is georeferenced.")
 
 
 def _by_kind(headers: Iterable[Header]) -> list[list[Header]]:
