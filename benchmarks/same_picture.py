@@ -44,6 +44,8 @@ def copies(values: np.ndarray, grid: Grid) -> Iterator[tuple[str, np.ndarray, Gr
     yield "JPEG 2000, to a quarter", values, grid, {"driver": "JP2OpenJPEG"}
     flipped = grid.transform @ Affine(1, 0, 0, 0, -1, grid.height)
     yield "south-up", values[:, ::-1], replace(grid, transform=flipped), {}
+    cropped = grid.window(Window(5, 5, grid.width - 5, grid.height - 5))
+    yield "cropped by 5 px", values[:, 5:, 5:], cropped, {}
     for name, code in (("degrees", 4326), ("Web Mercator", 3857)):
         crs = CRS.from_epsg(code)
         place = calculate_default_transform(grid.crs, crs, grid.width, grid.height, *grid.bounds)

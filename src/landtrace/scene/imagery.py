@@ -112,9 +112,7 @@ def _check_is_photograph(sheets: list[Sheet]) -> None:
     is_length = bool(_LENGTH.fullmatch(header.units or ""))
     if not is_length and header.dtype.kind == "f":
         values = sample_pixels(sheets, spots=4)
-        is_length = (
-            np.mean(np.abs(values) > 1.5 if values.size else 0) > 0.01 and (values % 1).any()
-        )
+        is_length = bool((np.abs(values) > 1.5).sum() > values.size / 100 and (values % 1).any())
     if is_length:
         raise InputError(
             f"{header.name} looks like heights, not an image: it has one band of measurements. "
