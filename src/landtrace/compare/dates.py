@@ -16,7 +16,7 @@ ABSENT = 0.35
 # The least certainty that is reported as a change, of a whole building and of a part.
 CERTAIN, CERTAIN_OF_PART = 0.2, 0.4
 # Likeness up to which places are unrelated, and from which they are the same.
-UNRELATED, ALIKE = 0.2, 0.6
+UNRELATED, ALIKE = 0.25, 0.5
 # A trained model is overruled only by pictures that are all but identical.
 IDENTICAL = 0.8
 # Metres: a narrower part of a building is a leaning wall or a loose outline.

@@ -15,8 +15,8 @@ _NOISE = 4.0
 def likeness(region: Region, own: np.ndarray, other: np.ndarray) -> float:
     """How well the edges in and around a region of `own` are found in `other`: 1 at best.
 
-    It is the best correlation of brightness gradients within `LEAN` pixels. Unrelated ground
-    scores about 0.2, the same roof in another year 0.3 to 0.8, and one picture relit over 0.9.
+    It is the best correlation of brightness gradients within `LEAN` pixels. A new roof over
+    what was there before seldom scores above 0.4.
     """
     mask = widen(region.mask, 1).view(np.uint8)
     left, top, width, height = cv2.boundingRect(mask)

@@ -13,8 +13,8 @@ from landtrace.vector.matching import overlaps
 PART_WIDTH = 3.0
 # Metres of open ground that part two buildings.
 GAP = 1.5
-# A footprint is altered if its roof is larger, or smaller, by this share of it and this many m2.
-ALTERED_SHARE, ALTERED_AREA = 0.5, 30.0
+# A footprint is altered if its roof is larger, or smaller, by these shares of it and this many m2.
+GROWN, SHRUNK, ALTERED_AREA = 0.5, 0.4, 30.0
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Overlay:
             found.additions.append(Addition(number, polygon, "split", (row,)))
             return True
         lost = outline.area - self._shared[pairs].sum()
-        if lost < max(ALTERED_SHARE * 0.8 * outline.area, ALTERED_AREA / self.metres**2):
+        if lost < max(SHRUNK * outline.area, ALTERED_AREA / self.metres**2):
             return False
         found.altered[row] = number, polygon
         return True
@@ -116,5 +116,5 @@ class Overlay:
     def _extends(self, parts: np.ndarray, pairs: np.ndarray) -> bool:
         """Whether the parts are a large extension of the one footprint under their roof."""
         shared = np.sort(self._shared[pairs])
-        needed = max(ALTERED_SHARE * shared[-1], ALTERED_AREA / self.metres**2)
+        needed = max(GROWN * shared[-1], ALTERED_AREA / self.metres**2)
         return bool(shapely.area(parts).sum() >= needed and shared[:-1].sum() < 0.2 * shared[-1])

@@ -48,7 +48,7 @@ class Shift:
         if not self.matched:
             return "no sure match, so nothing was moved"
         return (
-            f"{self.east_m:+.1f} m east, {self.north_m:+.1f} m north, at most "
+            f"{self.east_m:+z.1f} m east, {self.north_m:+z.1f} m north, at most "
             f"{self.largest_m:.1f} m (matched in {self.matched} of {self.tried} places)"
         )
 

@@ -28,10 +28,6 @@ class _View:
     def paths(self) -> list[str]:
         return self.layer.paths
 
-    @property
-    def striped(self) -> bool:
-        return getattr(self.layer, "striped", False)
-
     def read(self, grid: Grid) -> Patch:
         return self.layer.read(grid)
 
