@@ -115,7 +115,8 @@ def _noisiness(lowest: np.ndarray, roughness: np.ndarray) -> float:
 def open_ground(lowest: np.ndarray, cell_m: float) -> tuple[np.ndarray, np.ndarray]:
     """The cells of wide smooth regions, as two masks: ground, and raised above it."""
     roughness = _roughness(lowest, cell_m)
-    count, regions = cv2.connectedComponents((roughness < STEP_M).view(np.uint8), connectivity=4)
+    count, labels = cv2.connectedComponents((roughness < STEP_M).view(np.uint8), connectivity=4)
+    regions: np.ndarray = labels
     cells = np.bincount(regions.ravel(), minlength=count)
     wide = cells >= min(SMALLEST_REGION_M2 / cell_m**2, lowest.size / 20)
     wide[0] = False
