@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from landtrace.errors import InputError
+from landtrace.model import backends
 from landtrace.model.backends import Runtime, choose_runtime, load
 from landtrace.model.folder import FLOAT_FILE, open_model
 from tests.models import tiny_model
@@ -34,6 +35,23 @@ def test_int8_is_refused_where_there_is_none(tmp_path, device, cause):
         choose_runtime(open_model(tiny_model(tmp_path)), device, "int8")
 
 
+@pytest.mark.parametrize(
+    ("architecture", "numerics", "native", "precision"),
+    [
+        ("dsnet", "auto", True, "bfloat16"),
+        ("dsnet", "auto", False, "float32"),
+        ("dsnet", "float", True, "float32"),
+        ("compact", "auto", True, "float32"),
+    ],
+)
+def test_bfloat16_stands_in_for_a_large_networks_int8(
+    tmp_path, monkeypatch, architecture, numerics, native, precision
+):
+    monkeypatch.setattr(backends, "has_bfloat16", lambda: native)
+    model = open_model(tiny_model(tmp_path, architecture=architecture))
+    assert choose_runtime(model, "cpu", numerics).precision == precision
+
+
 def test_float_is_rounded_from_32_bits(tmp_path):
     image = texture(64, 96)
     score = image.reshape(32, 2, 48, 2, 3).mean(axis=(1, 3)) @ [0.1, -0.05, -0.05] - 4
@@ -41,7 +59,7 @@ def test_float_is_rounded_from_32_bits(tmp_path):
     assert np.abs(planes[0, 0] - 255 / (1 + np.exp(-score))).max() < 0.51
 
 
-@pytest.mark.parametrize("precision", ["int8", "float32"])
+@pytest.mark.parametrize("precision", ["int8", "float32", "bfloat16"])
 def test_threads_inside_one_stream_change_no_pixel(precision):
     model, inputs = open_model("buildings"), {"image": texture(256, 320)[None]}
     one, three = (load(model, Runtime("cpu", precision), 1, n)(inputs) for n in (1, 3))

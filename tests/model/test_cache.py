@@ -11,12 +11,14 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("LANDTRACE_CACHE", str(tmp_path))
 
 
-@pytest.mark.parametrize(("int8", "shape"), [(True, None), (True, (256, 320)), (False, None)])
-def test_a_kept_model_gives_the_same_pixels_without_compiling(monkeypatch, int8, shape):
+@pytest.mark.parametrize(
+    ("precision", "shape"), [("int8", None), ("int8", (256, 320)), ("float32", None)]
+)
+def test_a_kept_model_gives_the_same_pixels_without_compiling(monkeypatch, precision, shape):
     model, inputs = open_model("buildings"), {"image": texture(256, 320)[None]}
-    compiled = openvino.OpenVinoBackend(model, int8, shape, 1, 1)
+    compiled = openvino.OpenVinoBackend(model, precision, shape, 1, 1)
     monkeypatch.delattr(openvino, "_read")
-    kept = openvino.OpenVinoBackend(model, int8, shape, 1, 1)
+    kept = openvino.OpenVinoBackend(model, precision, shape, 1, 1)
     assert np.array_equal(kept(inputs), compiled(inputs))
 
 

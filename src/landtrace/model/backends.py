@@ -11,6 +11,7 @@ import numpy as np
 
 from landtrace.errors import InputError
 from landtrace.model.folder import Model
+from landtrace.model.openvino import OpenVinoBackend, has_bfloat16
 
 # `change` alternates between two models.
 _KEPT = 2
@@ -21,7 +22,7 @@ class Runtime:
     """Where a network runs and in what arithmetic. With the model, it decides every pixel."""
 
     device: str
-    precision: Literal["int8", "float32", "float16"]
+    precision: Literal["int8", "float32", "float16", "bfloat16"]
     shape: tuple[int, int] | None = None
     """The rows and columns of every input, if the network is to be compiled for those alone."""
 
@@ -56,7 +57,13 @@ def choose_runtime(model: Model, device: str, numerics: str) -> Runtime:
             f"The model {model.folder} has no INT8 graph: training keeps one only if it is as "
             "accurate as the float one. Use --numerics auto or float."
         )
-    return Runtime("cpu", "int8" if model.card.int8 and numerics != "float" else "float32")
+    if numerics == "float":
+        return Runtime("cpu", "float32")
+    if model.card.int8:
+        return Runtime("cpu", "int8")
+    # The large networks are slow enough in 32 bits for 16 to be worth their rounding.
+    halved = model.card.architecture != "compact" and has_bfloat16()
+    return Runtime("cpu", "bfloat16" if halved else "float32")
 
 
 def load(model: Model, runtime: Runtime, streams: int = 0, threads: int = 0) -> Backend:
@@ -75,9 +82,7 @@ def load(model: Model, runtime: Runtime, streams: int = 0, threads: int = 0) -> 
 
 def _compile(model: Model, runtime: Runtime, streams: int, threads: int) -> Backend:
     if runtime.device == "cpu":
-        from landtrace.model.openvino import OpenVinoBackend
-
-        return OpenVinoBackend(model, runtime.precision == "int8", runtime.shape, streams, threads)
+        return OpenVinoBackend(model, runtime.precision, runtime.shape, streams, threads)
     from landtrace.model.cuda import TorchBackend
 
     return TorchBackend(model, runtime.device, half=runtime.precision == "float16")

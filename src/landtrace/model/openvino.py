@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-import landtrace
 from landtrace.model import cache
 from landtrace.model.card import ModelCard
 from landtrace.model.folder import Model, damaged
 from landtrace.scene.layer import digest
+from landtrace.version import __version__
 
 _PROCESSOR_PROPERTIES = ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
 _LARGEST_CACHED = 16e6
@@ -54,23 +54,35 @@ def import_openvino() -> ModuleType:
     return module
 
 
+@functools.cache
+def has_bfloat16() -> bool:
+    """Whether this processor computes in bfloat16 itself, which is when OpenVINO prefers it."""
+    ov = import_openvino()
+    return ov.Core().get_property("CPU", "INFERENCE_PRECISION_HINT") == ov.Type.bf16
+
+
 class OpenVinoBackend:
     """Runs up to `streams` inputs at once: of one `shape`, or with None of any, a sixth slower."""
 
     batch_size = 1
 
     def __init__(
-        self, model: Model, int8: bool, shape: tuple[int, int] | None, streams: int, threads: int
+        self,
+        model: Model,
+        precision: str,
+        shape: tuple[int, int] | None,
+        streams: int,
+        threads: int,
     ) -> None:
         settings = {
-            # Left alone, OpenVINO drops to 16 bits on some processors, and pixels then differ.
-            "INFERENCE_PRECISION_HINT": "f32",
+            # Left alone, OpenVINO drops to 16 bits on some processors, even in an INT8 graph.
+            "INFERENCE_PRECISION_HINT": "bf16" if precision == "bfloat16" else "f32",
             "NUM_STREAMS": streams,
             "INFERENCE_NUM_THREADS": threads,
             "ENABLE_HYPER_THREADING": True,
             "ENABLE_CPU_PINNING": False,
         }
-        self._path = model.graph(int8)
+        self._path = model.graph(precision == "int8")
         try:
             self._compiled = _compile(model, self._path, shape, settings)
         except RuntimeError as error:
@@ -116,7 +128,7 @@ def _compile(model: Model, path: Path, shape: tuple[int, int] | None, settings: 
     core = ov.Core()
     processor = [core.get_property("CPU", name) for name in _PROCESSOR_PROPERTIES]
     caps = [os.environ.get(name) for name in ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")]
-    versions = landtrace.__version__, ov.__version__
+    versions = __version__, ov.__version__
     key = digest(versions, processor, caps, model.fingerprint, path.name, shape, settings)
     if kept := cache.recall(key):
         with suppress(RuntimeError):

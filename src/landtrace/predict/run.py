@@ -9,7 +9,6 @@ from threading import Semaphore
 import numpy as np
 from rasterio.windows import Window
 
-import landtrace
 from landtrace.model.backends import choose_runtime, load
 from landtrace.model.folder import Model
 from landtrace.predict.block import PROBABILITIES, BlockTask
@@ -22,6 +21,7 @@ from landtrace.report.content import preview_factor
 from landtrace.scene.grid import Grid
 from landtrace.scene.layer import digest
 from landtrace.scene.scene import Sample, Scene
+from landtrace.version import __version__
 
 # Beyond this many pixels, telling ground from gaps finely would cost more than it saves.
 _FINELY_PLANNED_PIXELS = 4e9
@@ -59,7 +59,7 @@ def predict(
     if previews:
         names = tuple(name for name in card.inputs if name != "height")
         job = replace(job, previews=names, shrink=_preview_factor(blocks, shrink))
-    key = digest(landtrace.__version__, scene.fingerprint, model.fingerprint, runtime, grid, blocks)
+    key = digest(__version__, scene.fingerprint, model.fingerprint, runtime, grid, blocks)
 
     def layer(name: str, shrink: int, channels: int) -> BlockLayer:
         windows = [block.answer(shrink) for block in blocks]

@@ -10,6 +10,8 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+Data = bytes | memoryview
+
 _LONG, _LONG8 = 4, 16
 _TYPE_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8}
 _SUBFILE_TYPE, _WIDTH, _HEIGHT, _TILE_OFFSETS, _TILE_BYTES = 254, 256, 257, 324, 325
@@ -30,7 +32,7 @@ class Tag(NamedTuple):
 
     kind: int
     length: int
-    data: bytes
+    data: Data
 
 
 class Level(NamedTuple):
@@ -59,54 +61,60 @@ def write_tiff(file: BinaryIO, tags: dict[int, Tag], levels: Sequence[Level]) ->
     """Write the directories, then the tiles from the coarsest level to the full image."""
     big = sum(int(level.sizes.sum()) + 16 * level.sizes.size for level in levels) > _CLASSIC_LIMIT
     # The head's length does not depend on the offsets in it, so one dry run finds them.
-    start = len(_head(tags, levels, 0, big))
-    file.write(_head(tags, levels, start, big))
+    start = sum(map(len, _head(tags, levels, 0, big)))
+    file.writelines(_head(tags, levels, start, big))
     for level in reversed(levels):
         for row, column in np.argwhere(level.sizes).tolist():
             tile = level.read_tile(row, column)
             file.write(struct.pack("<I", len(tile)) + tile + tile[-4:])
 
 
-def _tile_offsets(levels: Sequence[Level], start: int) -> list[np.ndarray]:
+def _tile_offsets(levels: Sequence[Level], start: int, big: bool) -> list[np.ndarray]:
+    """Only the entries of tiles that exist are touched, so empty ground takes no memory."""
     offsets: list[np.ndarray] = []
     for level in reversed(levels):
-        sizes = level.sizes.ravel().astype(np.int64)
-        ends = start + np.cumsum(np.where(sizes, sizes + 8, 0))
-        offsets.insert(0, np.where(sizes, ends - sizes - 4, 0))
-        start = int(ends[-1])
+        present = np.flatnonzero(level.sizes)
+        framed = level.sizes.ravel()[present].astype(np.int64) + 8
+        offsets.insert(0, np.zeros(level.sizes.size, "<u8" if big else "<u4"))
+        offsets[0][present] = start + np.cumsum(framed) - framed + 4
+        start += int(framed.sum())
     return offsets
 
 
-def _head(tags: dict[int, Tag], levels: Sequence[Level], start: int, big: bool) -> bytes:
+def _head(tags: dict[int, Tag], levels: Sequence[Level], start: int, big: bool) -> list[Data]:
     """The header and every directory, then the tile indexes, which a client reads only in part."""
     word, count = ("Q", "Q") if big else ("I", "H")
     size = struct.calcsize(word)
     head = bytearray(b"II+\0\x08\0\0\0" if big else b"II*\0")
     link = len(head)
     head += bytes(size) + _GHOST_AREA
-    indexes: list[tuple[int, bytes]] = []
+    indexes: list[tuple[int, Data]] = []
 
-    def point_here(pointer: int) -> None:
+    def point_here(pointer: int, beyond: int = 0) -> None:
         head.extend(bytes(len(head) % 2))
-        struct.pack_into(f"<{word}", head, pointer, len(head))
+        struct.pack_into(f"<{word}", head, pointer, len(head) + beyond)
 
-    for depth, offsets in enumerate(_tile_offsets(levels, start)):
+    for depth, offsets in enumerate(_tile_offsets(levels, start, big)):
         directory = _directory(tags, levels[depth], offsets, overview=depth > 0, big=big)
         point_here(link)
         head += struct.pack(f"<{count}", len(directory))
-        values: list[tuple[int, bytes]] = []
+        values: list[tuple[int, Data]] = []
         for code, tag in sorted(directory.items()):
             head += struct.pack(f"<HH{word}", code, tag.kind, tag.length)
             if len(tag.data) > size:
                 later = indexes if code in (_TILE_OFFSETS, _TILE_BYTES) else values
                 later.append((len(head), tag.data))
-            head += tag.data[:size].ljust(size, b"\0")
+            head += bytes(tag.data[:size]).ljust(size, b"\0")
         link = len(head)
         head += bytes(size)
-        for pointer, data in values + (indexes if depth == len(levels) - 1 else []):
+        for pointer, data in values:
             point_here(pointer)
             head += data
-    return bytes(head)
+    beyond = 0
+    for pointer, data in indexes:
+        point_here(pointer, beyond)
+        beyond += len(data)
+    return [bytes(head), *(data for _, data in indexes)]
 
 
 def _directory(
@@ -125,5 +133,5 @@ def _directory(
 
 
 def _numbers(values: np.ndarray | int, kind: int = _LONG) -> Tag:
-    array = np.asarray(values).astype("<u8" if kind == _LONG8 else "<u4")
-    return Tag(kind, array.size, array.tobytes())
+    array = np.ravel(values).astype("<u8" if kind == _LONG8 else "<u4", copy=False)
+    return Tag(kind, array.size, array.data.cast("B"))
