@@ -40,16 +40,19 @@ def decode(image: str, threads: str) -> None:
 
 def network(model: str, megapixels: str, threads: str) -> None:
     """Print the seconds that the compiled network takes over so many pixels, with no margins."""
+    from dataclasses import replace
+
     import numpy as np
 
     from landtrace.model.backends import choose_runtime, load
     from landtrace.model.folder import open_model
 
-    opened, count, side = open_model(model), int(threads), 1024
-    backend = load(opened, choose_runtime(opened, "cpu", "auto"), count, count)
+    opened, count, side = open_model(model), int(threads), 2176
+    runtime = replace(choose_runtime(opened, "cpu", "auto"), shape=(side, side))  # its fastest
+    backend = load(opened, runtime, count, count)
     tile = {"image": np.random.default_rng(0).integers(0, 256, (1, side, side, 3), np.uint8)}
     tiles = float(megapixels) * 1e6 / side**2
-    runs = count * min(20, max(1, round(tiles / count)))
+    runs = count * min(6, max(1, round(tiles / count)))
     _seconds(backend, [tile] * count, count)
     print(_seconds(backend, [tile] * runs, count) * tiles / runs)
 

@@ -2,16 +2,20 @@
 
     python benchmarks/speed.py [outputs] [geodeep] [avx2] [height]
 
+Times are medians, so the compiled model is in its cache but for the one row that says otherwise.
 `avx2` caps OpenVINO and OpenCV. GeoDeep's ONNX Runtime has no such setting, so it is not rerun.
 """
 
+import tempfile
 from functools import cache
+from pathlib import Path
 
 import scenes
 from harness import Bench, Timing, child, landtrace, main, row, timed
 
 AVX2 = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "LANDTRACE_CACHE": str(Path(tempfile.gettempdir()) / "landtrace-avx2"),
     "OPENCV_CPU_DISABLE": "AVX512-SKX,AVX512-ICL",
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
 }
@@ -38,7 +42,7 @@ def _outputs(
     decoding = float(timed(child("decode", image, bench.threads), env).printed)
     megapixels = bench.size**2 / 1e6
     network = float(timed(child("network", bench.model, megapixels, bench.threads), env).printed)
-    row(f"Decoding alone{cap}", f"{decoding:.2f}", "", "")
+    row(f"Decoding alone, with rasterio{cap}", f"{decoding:.2f}", "", "")
     row(f"The network alone{cap}", f"{network:.2f}", "", "")
     _compare(f"`buildings` to a raster{cap}", raster, Timing(decoding + network, 0), "those two")
     for name, to in {"a GeoPackage": "out.gpkg", "a folder": "out"}.items():
@@ -49,6 +53,8 @@ def _outputs(
 
 def outputs(bench: Bench) -> None:
     _outputs(bench, _raster(bench))
+    first = _buildings(bench, "out.tif", {"LANDTRACE_CACHE": ""})
+    _compare("`buildings` to a raster, compiling the model", first, _raster(bench))
     row("`--help`", *bench.median(landtrace("--help")).cells, "")
 
 
