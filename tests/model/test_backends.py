@@ -52,6 +52,11 @@ def test_bfloat16_stands_in_for_a_large_networks_int8(
     assert choose_runtime(model, "cpu", numerics).precision == precision
 
 
+def test_a_capped_instruction_set_has_no_bfloat16(monkeypatch):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    assert not backends.has_bfloat16.__wrapped__()
+
+
 def test_float_is_rounded_from_32_bits(tmp_path):
     image = texture(64, 96)
     score = image.reshape(32, 2, 48, 2, 3).mean(axis=(1, 3)) @ [0.1, -0.05, -0.05] - 4

@@ -22,6 +22,7 @@ from landtrace.scene.layer import digest
 from landtrace.version import __version__
 
 _PROCESSOR_PROPERTIES = ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
+_INSTRUCTION_CAPS = ("OV_CPU_MAX_ISA", "ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")
 _LARGEST_CACHED = 16e6
 _CONVERTER = "openvino.tools.ovc"
 # Two threads that are both the first to turn an array into a tensor deadlock in OpenVINO's
@@ -57,6 +58,8 @@ def import_openvino() -> ModuleType:
 @functools.cache
 def has_bfloat16() -> bool:
     """Whether this processor computes in bfloat16 itself, which is when OpenVINO prefers it."""
+    if any(map(os.environ.get, _INSTRUCTION_CAPS)):
+        return False  # With only oneDNN capped, OpenVINO offers it and then fails to compile.
     ov = import_openvino()
     return ov.Core().get_property("CPU", "INFERENCE_PRECISION_HINT") == ov.Type.bf16
 
@@ -127,7 +130,7 @@ def _compile(model: Model, path: Path, shape: tuple[int, int] | None, settings: 
     ov = import_openvino()
     core = ov.Core()
     processor = [core.get_property("CPU", name) for name in _PROCESSOR_PROPERTIES]
-    caps = [os.environ.get(name) for name in ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")]
+    caps = [os.environ.get(name) for name in _INSTRUCTION_CAPS]
     versions = __version__, ov.__version__
     key = digest(versions, processor, caps, model.fingerprint, path.name, shape, settings)
     if kept := cache.recall(key):
