@@ -192,13 +192,22 @@ def test_angles_and_areas_are_those_of_the_ground(code, cell):
     assert true == pytest.approx(240, rel=0.02)
 
 
+def test_a_checkerboard_in_the_probabilities_changes_nothing():
+    layer = probabilities(turned([box(30, 30, 50, 42)], 20), utm_grid(80), blur=2)
+    layer.values = (layer.values * 0.7 + 38).astype(np.uint8)
+    plain = traced(layer, square=False).geometries
+    layer.values[::2] += 20
+    layer.values[1::2] -= 20
+    assert best_ious(plain, traced(layer, square=False).geometries) > 0.99
+
+
 def test_threshold_and_min_area_choose_buildings():
-    layer = probabilities(placed([box(10, 10, 14, 14), box(30, 30, 45, 45)]), utm_grid(60))
-    layer.values[60:, :, 0] = layer.values[60:, :, 0] * 0.7
+    layer = probabilities(placed([box(10, 10, 20, 20), box(30, 30, 45, 45)]), utm_grid(60))
+    layer.values[:60, :, 0] = layer.values[:60, :, 0] * 0.7
     assert len(traced(layer)) == 2
-    assert traced(layer, min_area=20).table["area_m2"].to_pylist() == [pytest.approx(225, abs=5)]
+    assert traced(layer, min_area=120).table["area_m2"].to_pylist() == [pytest.approx(215, abs=10)]
     assert traced(layer, threshold=0.8).table.num_rows == 1
-    sure, faint = traced(layer).table["confidence"].to_pylist()
+    faint, sure = traced(layer).table["confidence"].to_pylist()
     assert 1 >= sure > faint > 0
 
 

@@ -110,7 +110,7 @@ def test_a_failure_leaves_the_old_file_and_no_other(tmp_path, suffix):
 @every_format
 def test_batches_are_reprojected_with_longitude_first(tmp_path, suffix):
     path = tmp_path / f"OUT{suffix.upper()}"
-    write_features(path, (layer(2) for _ in range(3)), crs=WGS84)
+    write_features(path, (layer(6).take(np.array([n, n + 3])) for n in range(3)), crs=WGS84)
     found = read_features(path)
     assert len(found) == 6
     assert shapely.total_bounds(found.geometries)[:2] == pytest.approx([15, 45.1535], abs=1e-3)

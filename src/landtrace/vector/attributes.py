@@ -6,12 +6,17 @@ from landtrace.scene.layer import Patch
 from landtrace.vector.cracks import Cracks
 from landtrace.vector.parting import WALL_LEVEL, Parted
 
+# Buildings of about this many cells, or fewer, are often false or are fragments.
+DOUBTFUL_CELLS = 40
 # Heights are sorted as whole centimetres in this many bits.
 _HEIGHT_BITS = 20
 
 
 def confidences(parted: Parted, cracks: Cracks) -> np.ndarray:
-    """For each label, a score from 0 to 1 that it is one whole building."""
+    """For each label, a score from 0 to 1 that it is one whole building.
+
+    It rises with the probability over the roof, the edge along the outline, and the size.
+    """
     labels, count = parted.labels.ravel(), int(cracks.label[-1]) + 1
     cells = np.flatnonzero(labels > 0)
     label = labels[cells].astype(np.intp)
@@ -23,7 +28,7 @@ def confidences(parted: Parted, cracks: Cracks) -> np.ndarray:
     strength = cracks.rings.total(np.maximum(edge[cracks.cell], edge[cracks.cell + cracks.step]))
     perimeter = np.maximum(np.bincount(cracks.label, cracks.rings.sizes, count), 1)
     wall = np.bincount(cracks.label, strength, count) / perimeter / 255
-    return roof * np.sqrt(wall)
+    return roof * np.sqrt(wall * area / (area + DOUBTFUL_CELLS))
 
 
 def roof_heights(parted: Parted, heights: Patch) -> np.ndarray:

@@ -24,13 +24,15 @@ from landtrace.vector.cracks import Cracks, trace_cracks
 from landtrace.vector.ragged import Rings, components, dot, to_polygons
 
 # Pixels along the side of a block.
-BLOCK = 1024
+BLOCK = 512
 # Pixels over which a step is evened out, at most, on either side.
 MAX_SLOPE = 8
 # Pixels. A vertex goes if that moves less than the square of this in area.
 TOLERANCE = 0.9
+# A block of more pieces is speckle, on which simplifying would spend much memory to gain nothing.
+MAX_SIMPLIFIED = 8000
 # Pixels read around a block, at most, to tell a speck from the tip of something large.
-MAX_MARGIN = 256
+MAX_MARGIN = 128
 
 # The cell just beyond each side of a block, in blocks: top, right, bottom, left.
 _BESIDE = ((-1, 0), (0, 1), (1, 0), (0, -1))
@@ -131,7 +133,8 @@ class _Tracer:
         points, rings = _vertices(cracks, np.concatenate([[], *plan.stops]))
         points += complex(plan.block.col_off, plan.block.row_off)
         polygons = to_polygons(points, rings, cracks.label - 1, count)
-        polygons = shapely.coverage_simplify(polygons, TOLERANCE, simplify_boundary=False)
+        if count <= MAX_SIMPLIFIED:
+            polygons = shapely.coverage_simplify(polygons, TOLERANCE, simplify_boundary=False)
         grid = self.classes.grid
         area = _ground_areas(polygons, grid, plan.block)
         return shapely.orient_polygons(shapely.transform(polygons, grid.to_world)), kind, area

@@ -10,14 +10,16 @@ from rasterio.windows import Window
 from landtrace.scene.layer import Layer
 
 # A cell is wall when the edge channel is above this, out of 255.
-WALL_LEVEL = 110
+WALL_LEVEL = 128
 # Cells. Building this far from any roof's inside stands by itself; growth ends at twice that.
-REACH = 6
+REACH = 8
 # Cells read around a block at first. The margin grows for buildings that need more.
 MARGIN = 64
 # Cells. A roof wider than this is cut along the blocks' borders, so that memory stays bounded.
 MAX_EXTENT = 1536
 
+# Cancels a pattern that alternates from cell to cell, but leaves an alley of one cell open.
+_NOTCH = np.array([-1, 4, 10, 4, -1], np.float32) / 16
 _SPECK = np.ones((2, 2), np.uint8)
 _NEARBY = np.ones((2 * REACH + 1, 2 * REACH + 1), np.uint8)
 
@@ -42,8 +44,7 @@ def part_block(layer: Layer, block: Window, level: float, size: int) -> Parted |
     while True:
         window = _widened(block, margins)
         values, valid = layer.read(layer.grid.window(window))
-        building, *others = cv2.split(values)
-        edge = others[0] if others else np.zeros_like(building)
+        building, edge = _channels(values, valid)
         mask = (building > int(level)) & valid
         mask[:2] = mask[-2:] = mask[:, :2] = mask[:, -2:] = False
         if not mask.any():
@@ -68,6 +69,23 @@ def _widened(block: Window, margins: np.ndarray) -> Window:
     return Window(block.col_off - left, block.row_off - top, *size)
 
 
+def _channels(values: np.ndarray, valid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Building and edge. One channel alone is a plain mask, which is taken as it is."""
+    building, *others = cv2.split(values)
+    if not others:
+        return building, np.zeros_like(building)
+    return _smoothed(building, valid), _smoothed(others[0], valid)
+
+
+def _smoothed(channel: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """Without the checkerboard that a network's last enlargement leaves."""
+    smooth = cv2.sepFilter2D(channel, -1, _NOTCH, _NOTCH)
+    if not valid.all():  # Beside nodata, the filter would mix in values that mean nothing
+        beside = cv2.erode(valid.view(np.uint8), np.ones((5, 5), np.uint8)) == 0
+        np.copyto(smooth, channel, where=beside)
+    return smooth
+
+
 def _seeds(mask: np.ndarray, edge: np.ndarray) -> np.ndarray:
     """The insides of roofs, without specks and without threads through gaps in a wall."""
     inside = (mask & (edge <= WALL_LEVEL)).view(np.uint8)
@@ -89,7 +107,7 @@ def _cut_off(labels: np.ndarray, margins: np.ndarray) -> tuple[np.ndarray, np.nd
         # The same cells get the same numbers, and this time their extents.
         stats = cv2.connectedComponentsWithStats((labels > 0).view(np.uint8), connectivity=4)[2]
         oversized = crossing[stats[crossing, 2:4].max(axis=1, initial=0) > MAX_EXTENT]
-    followed, rim = np.setdiff1d(crossing, oversized), 3 * REACH
+    followed, rim = np.setdiff1d(crossing, oversized), 2 * REACH + 4
     lines = labels[:, rim], labels[rim], labels[:, -rim - 1], labels[-rim - 1]
     return np.array([np.isin(followed, line).any() for line in lines]), oversized
 
