@@ -97,10 +97,9 @@ def test_sheets_100_km_apart(tmp_path):
 
 def test_few_files_stay_open(tmp_path, monkeypatch):
     monkeypatch.setattr(handles, "MOST_IDLE_HANDLES", 3)
-    for row in range(12):
-        write_raster(
-            tmp_path / f"{row}.tif", texture(1, 600), transform=north_up(north=5e6 - row * 0.3)
-        )
+    for row in range(12):  # Two pieces each: a file that is decoded at once is never kept open.
+        place = north_up(north=5e6 - row * 0.3)
+        write_raster(tmp_path / f"{row}.tif", texture(1, 600), transform=place, tiled=True)
     layer = open_raster(tmp_path)
     assert layer.read(layer.grid).valid.all()
     assert len(handles._pool().idle) == 3

@@ -17,6 +17,7 @@ from landtrace.model.folder import Model
 from landtrace.predict.rasters import ClassArea, Classify, write_classes, write_probabilities
 from landtrace.predict.run import Prediction, predict
 from landtrace.report.content import MAX_VIEWS, LegendRow, Report, View
+from landtrace.scene.cache import piece_cache
 from landtrace.scene.cog import Bands
 from landtrace.scene.height import Heights, open_heights
 from landtrace.scene.imagery import with_shared_range
@@ -139,6 +140,7 @@ class MapJob:
 
         assert self.job.vector is not None
         release_files()  # The decoded imagery makes room for the polygons.
+        piece_cache().folder = self.job.work.folder
         crs = self.job.options.output_crs or default_crs(self.job.vector, found.scene.grid.crs)
         self.notes += write_features(self.job.vector, batches, crs=crs, style=style)
 

@@ -14,6 +14,7 @@ from landtrace.jobs.staging import claim, flush, unwritable
 from landtrace.predict.store import holds_blocks
 from landtrace.predict.work import Work
 from landtrace.progress import quietly, task
+from landtrace.scene.cache import piece_cache
 from landtrace.scene.layer import digest
 from landtrace.scene.source import release_files
 from landtrace.vector.formats import VECTOR_FORMATS, companions, is_our_style
@@ -188,6 +189,7 @@ def _start_work(folder: Path, options: Options) -> Iterator[Work]:
             from landtrace.predict.cluster import Cluster
 
             cluster = stack.enter_context(Cluster(options.scheduler))
+        piece_cache().folder = folder
         stack.callback(release_files)
         settings = options.thread_count, options.memory_mb, options.device, options.numerics
         yield stack.enter_context(Work(folder, *settings, cluster))

@@ -130,13 +130,20 @@ class Grid:
 
     def window_of(self, other: "Grid") -> Window:
         """The whole pixels of this grid around `other`, in any CRS. It may reach outside."""
-        steps = 1 if same_crs(self.crs, other.crs) else 16
-        ring = self.to_pixels(other.outline(steps), other.crs)
-        ring = ring[np.isfinite(ring).all(axis=1)]
-        if not len(ring):
+        if same_crs(self.crs, other.crs):  # Asked for every read: four points are faster by hand.
+            a, b, c, d, e, f = self.transform[:6]
+            p, q, r, s, t, u = other.transform[:6]
+            corners = ((0, 0), (other.width, 0), (0, other.height), (other.width, other.height))
+            steps = [(p * x + q * y + r - c, s * x + t * y + u - f) for x, y in corners]
+            area = a * e - b * d
+            ring = [((e * x - b * y) / area, (a * y - d * x) / area) for x, y in steps]
+        else:
+            ring = self.to_pixels(other.outline(16), other.crs).tolist()
+        ring = [(x, y) for x, y in ring if math.isfinite(x + y)]
+        if not ring:
             return Window(0, 0, 0, 0)
-        left, top = map(math.floor, ring.min(axis=0) + TOLERANCE)
-        right, bottom = map(math.ceil, ring.max(axis=0) - TOLERANCE)
+        left, top = (math.floor(min(axis) + TOLERANCE) for axis in zip(*ring, strict=True))
+        right, bottom = (math.ceil(max(axis) - TOLERANCE) for axis in zip(*ring, strict=True))
         return Window(left, top, max(right - left, 1), max(bottom - top, 1))
 
     def overlaps(self, other: "Grid") -> bool:
