@@ -33,6 +33,11 @@ def quietly(quiet: bool = True) -> Iterator[None]:
         _quiet.reset(token)
 
 
+def is_quiet() -> bool:
+    """Whether progress is silenced here."""
+    return _quiet.get()
+
+
 def printable(text: str) -> str:
     """Text for a terminal: control characters, as in a file's name, are spelled out."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -87,8 +87,10 @@ def train(
     heights = Heights(ndsm, dsm, dtm, settings.height_unit)
     if heights and arch not in READS_HEIGHT:
         raise InputError(f"{arch} reads no heights. Leave them out, or choose --arch compact.")
+    file = None if encoder_weights is None else Path(encoder_weights).expanduser()
+    read = [base and base.weights, guide and guide.weights, file]
 
-    with quietly(settings.quiet), _model_folder(output, settings, base, guide) as (staged, work):
+    with quietly(settings.quiet), _model_folder(output, settings, read) as (staged, work):
         like = base or guide
         dataset = open_dataset(
             task,
@@ -113,7 +115,6 @@ def train(
         if base:
             start = design.start_from_model(network, card, base)
         else:
-            file = None if encoder_weights is None else Path(encoder_weights)
             may_lack = steps is not None and not how.needs_pretrained
             start = design.start_from_pretrained(network, file, may_lack)
         say(f"Starting from {start}.")
@@ -199,11 +200,11 @@ def _checkpoint(work: Path, key: str) -> Path:
 
 @contextmanager
 def _model_folder(
-    output: str | Path, settings: Options, *inputs: Model | None
+    output: str | Path, settings: Options, weights_read: list[Path | None]
 ) -> Iterator[tuple[Path, Path]]:
     """A folder for the model, which becomes `output` when whole, and one for checkpoints."""
     final = Path(output).expanduser().resolve()
-    if any(model and model.folder.resolve() == final for model in inputs):
+    if any(path and path.parent.resolve() == final for path in weights_read):
         raise InputError(f"{final} is an input, and an input is never overwritten. Choose another.")
     _refuse_existing(final, settings.overwrite)
     with claim(final) as home:

@@ -74,6 +74,8 @@ def quantise(float_path: Path, path: Path, crops: Iterable[dict[str, np.ndarray]
             subset_size=len(samples),
             preset=nncf.QuantizationPreset.MIXED,
             advanced_parameters=advanced,
+            # Attention weights are thousandths, which eight bits would round to nothing.
+            ignored_scope=nncf.IgnoredScope(types=["MatMul"], validate=False),
         )
     onnx.save(quantised, path)
 

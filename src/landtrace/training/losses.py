@@ -18,7 +18,9 @@ _HEIGHT_WEIGHT = 0.5
 def label_loss(logits: Tensor, batch: dict[str, Tensor], card: ModelCard, dice: bool) -> Tensor:
     """Cross-entropy, and perhaps Dice, of one output against the labels."""
     target = batch["target"]
-    logits = enlarge(logits.float().contiguous(), target)
+    logits = logits.float().contiguous()
+    if card.task == "landcover" or 2 * logits.shape[-1] < target.shape[-1]:
+        logits = enlarge(logits, target)
     if card.task == "landcover":
         loss = _classes(logits[:, : card.outputs], target, dice)
     else:
@@ -41,13 +43,23 @@ def teacher_loss(logits: Tensor, taught: Tensor, card: ModelCard) -> Tensor:
 
 
 def _binary(logits: Tensor, truth: Tensor, weights: Tensor, dice: bool) -> Tensor:
-    truth = truth.float()
+    # Against each cell's share of true pixels: a quarter of the work.
+    cell = truth.shape[-1] // logits.shape[-1]
+    hits, weights = (_cell_sums(plane, cell) for plane in (truth * weights, weights))
+    truth = hits / weights.clamp(min=1e-6)
     loss = F.binary_cross_entropy_with_logits(logits, truth, weights, reduction="sum")
     loss = loss / weights.sum().clamp(min=1)
     if dice:
         found = logits.sigmoid() * weights
-        loss = loss + _dice((found * truth).sum(), found.sum(), (truth * weights).sum())
+        loss = loss + _dice((found * truth).sum(), found.sum(), hits.sum())
     return loss
+
+
+def _cell_sums(plane: Tensor, cell: int) -> Tensor:
+    if cell == 1:
+        return plane
+    rows = plane[:, ::2] + plane[:, 1::2]
+    return rows[..., ::2] + rows[..., 1::2]
 
 
 def _classes(logits: Tensor, target: Tensor, dice: bool) -> Tensor:
@@ -75,5 +87,6 @@ def _dice(hits: Tensor, found: Tensor, true: Tensor) -> Tensor:
 
 def _guessed_height(guess: Tensor, batch: dict[str, Tensor]) -> Tensor:
     withheld = (batch["height"] < 0) & (batch["true_height"] >= 0)
-    errors = F.smooth_l1_loss(guess, normalise_height(batch["true_height"]), reduction="none")
+    truth = normalise_height(batch["true_height"])
+    errors = F.smooth_l1_loss(enlarge(guess, truth), truth, reduction="none")
     return (errors * withheld).sum() / withheld.sum().clamp(min=1)
