@@ -74,7 +74,7 @@ def train(run: dict[str, Any], data: Path, device: str) -> dict[str, Any]:
             comparison.task,
             data / comparison.folder,
             Path(folder) / "model",
-            **{name: run[name] for name in ("arch", "options", "steps", "seed")},
+            **{name: run[name] for name in ("arch", "options", "steps", "seed", "batch", "crop")},
             **comparison.settings,
             device=device,
             threads=int(os.environ["OMP_NUM_THREADS"]),
@@ -117,19 +117,24 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--jobs", type=int, default=1, help="trainings at once")
     parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--batch", type=int, default=8)
+    parser.add_argument("--crop", type=int, default=224)
+    parser.add_argument("--threads", type=int, help="for each training; by default all are shared")
     parser.add_argument("--out", type=Path, default=Path("ablations.json"))
     parser.add_argument("--only", nargs="+", choices=COMPARISONS, default=list(COMPARISONS))
     arguments = parser.parse_args()
 
     results = json.loads(arguments.out.read_text()) if arguments.out.exists() else []
+    budget = {name: getattr(arguments, name) for name in ("steps", "batch", "crop")}
     runs = [
-        {"comparison": name, "arch": arch, "options": options, "steps": arguments.steps, "seed": s}
+        {"comparison": name, "arch": arch, "options": options, "seed": s, **budget}
         for s in SEEDS  # one seed of everything first, in case the time runs out
         for name in arguments.only
         for arch, options in COMPARISONS[name].networks
     ]
     runs = [run for run in runs if run not in [result["run"] for result in results]]
-    os.environ["OMP_NUM_THREADS"] = str(max(1, (os.cpu_count() or 1) // arguments.jobs))
+    threads = arguments.threads or max(1, (os.cpu_count() or 1) // arguments.jobs)
+    os.environ["OMP_NUM_THREADS"] = str(threads)
     failures = 0
     with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
         started = {pool.submit(train, run, arguments.data, arguments.device): run for run in runs}

@@ -17,7 +17,13 @@ def error_without_dtm(site: Path, scratch: Path) -> np.ndarray:
 
 
 def error_on_a_slope(ndsm: Path, scratch: Path) -> np.ndarray:
-    """The same for an nDSM at two thirds of its resolution, put on a slope of 13% with swells."""
+    """The same for an nDSM that is `put_on_a_slope`."""
+    truth = put_on_a_slope(ndsm, scratch / "dsm.tif")
+    return _height(scratch / "dsm.tif", scratch) - truth
+
+
+def put_on_a_slope(ndsm: Path, path: Path) -> np.ndarray:
+    """Write a DSM at two thirds of the resolution, on a slope of 13% with swells; give its nDSM."""
     with rasterio.open(ndsm) as source:
         shape = source.height * 2 // 3, source.width * 2 // 3
         truth = source.read(1, out_shape=shape, masked=True, resampling=Resampling.average)
@@ -25,9 +31,9 @@ def error_on_a_slope(ndsm: Path, scratch: Path) -> np.ndarray:
         profile = source.profile | {"height": shape[0], "width": shape[1], "transform": transform}
     y, x = np.indices(shape) * transform.a
     ground = 40 + 0.12 * x + 0.05 * y + 4 * np.sin(x / 50) * np.cos(y / 70)
-    with rasterio.open(scratch / "dsm.tif", "w", **profile) as dsm:
+    with rasterio.open(path, "w", **profile) as dsm:
         dsm.write((truth + ground).filled(dsm.nodata), 1)
-    return _height(scratch / "dsm.tif", scratch) - truth
+    return truth
 
 
 def _height(dsm: Path, scratch: Path, dtm: Path | None = None) -> np.ndarray:

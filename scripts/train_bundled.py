@@ -68,7 +68,7 @@ def plan(stage, data, work):
         recipe = replace(RECIPES["student"], colour=0.6)
         return Run(load_network(student), student.card, recipe, pools, tiles.val, 0, half=True)
     architecture = "teacher" if stage == "teacher" else "compact"
-    options = design.choose_options("buildings", architecture, {}, None)
+    options = design.choose_options(tiles, architecture, {}, None)
     network, card = design.design(tiles, architecture, options, RECIPES[stage])
     start = design.start_from_pretrained(network, None, may_lack=False)
     card = card.model_copy(update={"training": {"started_from": start}})

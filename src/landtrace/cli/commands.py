@@ -118,7 +118,7 @@ def height(
 @command(
     *("labels", "class_field", "labelled_area", "ignore", *HEIGHTS),
     *("arch", "options", "start_from", "encoder_weights", "teacher"),
-    *("minutes", "steps", "recipe", "seed", "devices", *SHARED),
+    *("minutes", "steps", "recipe", "batch", "crop", "seed", "devices", *SHARED),
 )
 def train(
     task: Annotated[

@@ -55,6 +55,8 @@ OPTIONS = {
     "minutes": Option(float, "N", "Fit for this many minutes of wall-clock time."),
     "steps": Option(int, "N", "Fit for this many steps."),
     "recipe": Option(str, "NAME", "Follow a paper's schedule, augmentation and loss."),
+    "batch": Option(int, "N", "Crops in each step, in place of the recipe's."),
+    "crop": Option(int, "PIXELS", "The side of a crop, in place of the recipe's."),
     "seed": Option(int, "N", "The seed of all random choices."),
     "devices": Option(int, "N", "Train on this many GPUs, or CPU processes."),
     # What a file fails to declare

@@ -4,7 +4,7 @@ import math
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack, get_args
 
@@ -13,7 +13,7 @@ from landtrace.jobs.options import Options, SharedOptions
 from landtrace.jobs.staging import claim, flush
 from landtrace.model.card import ModelCard, Task
 from landtrace.model.folder import CARD_FILE, INT8_FILE, Model, open_model
-from landtrace.nets import READS_HEIGHT
+from landtrace.nets import READS_HEIGHT, check_options
 from landtrace.progress import quietly, say
 from landtrace.scene.height import Heights
 from landtrace.scene.layer import digest
@@ -65,6 +65,8 @@ def train(
     minutes: float | None = None,
     steps: int | None = None,
     recipe: str | None = None,
+    batch: int | None = None,
+    crop: int | None = None,
     class_field: str | None = None,
     labelled_area: str | Path | None = None,
     ignore: str | int | Sequence[str | int] = (),
@@ -79,11 +81,17 @@ def train(
     """
     settings = Options(**{"device": "auto", **shared})  # type: ignore[arg-type]
     _check(task, minutes, steps, seed, devices, settings)
+    _check_crops(batch, crop)
     paper = None if recipe is None else design.named_recipe(recipe, task)
     base = None if start_from is None else open_model(start_from)
     guide = None if teacher is None else open_model(teacher)
     arch = arch or (base and base.card.architecture) or (paper and paper.architecture) or "compact"
-    chosen = design.choose_options(task, arch, options or {}, base)
+    check_options(arch, options or {})
+    if base and base.card.architecture != arch:
+        raise InputError(
+            f"The model {base.folder} is a {base.card.architecture}, so a {arch} cannot "
+            "start from it. Leave out --arch or --from."
+        )
     heights = Heights(ndsm, dsm, dtm, settings.height_unit)
     if heights and arch not in READS_HEIGHT:
         raise InputError(f"{arch} reads no heights. Leave them out, or choose --arch compact.")
@@ -110,7 +118,10 @@ def train(
         for finding in dataset.findings:
             say(finding)
 
-        how = paper or design.everyday_recipe(arch, dataset, bool(base and base.card.task == task))
+        chosen = design.choose_options(dataset, arch, options or {}, base)
+        tuning = base is not None and base.card.task == task
+        how = paper or design.everyday_recipe(arch, chosen, dataset, tuning)
+        how = replace(how, batch=batch or how.batch, crop=crop or how.crop)
         network, card = design.design(dataset, arch, chosen, how, seed)
         if base:
             start = design.start_from_model(network, card, base)
@@ -167,6 +178,13 @@ def _check(
     for message, found in faults.items():
         if found:
             raise InputError(message)
+
+
+def _check_crops(batch: int | None, crop: int | None) -> None:
+    if batch is not None and not 2 <= batch <= 1024:
+        raise InputError(f"--batch cannot be {batch}. Give 2 to 1024.")
+    if crop is not None and crop not in range(64, 2049, 32):
+        raise InputError(f"--crop cannot be {crop}. Give a multiple of 32, from 64 to 2048.")
 
 
 def _check_teacher(teacher: Model | None, card: ModelCard) -> None:

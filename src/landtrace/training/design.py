@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import cv2
+import numpy as np
 import torch
 
 from landtrace.errors import InputError
@@ -14,13 +16,14 @@ from landtrace.nets import build, check_options
 from landtrace.nets.base import Network
 from landtrace.nets.encoders import Encoder, load_pretrained
 from landtrace.nets.stored import ports_of, stored_weights
+from landtrace.training.augment import IGNORE
 from landtrace.training.dataset import Dataset
 from landtrace.training.recipes import RECIPES, Recipe
 
-_COMPACT_DEFAULTS: dict[str, dict[str, Any]] = {"landcover": {"context": True}}
 _COMPACT_RATE = 2e-3
 _MARGIN = 64
 _SMALLEST_CROP = 64
+_ROOMY_CROP = 192
 _PROBE_PX = 64
 
 
@@ -34,28 +37,38 @@ def named_recipe(name: str, task: str) -> Recipe:
     return RECIPES[name]
 
 
-def everyday_recipe(architecture: str, dataset: Dataset, tuning: bool) -> Recipe:
+def everyday_recipe(
+    architecture: str, options: Mapping[str, Any], dataset: Dataset, tuning: bool
+) -> Recipe:
     """The default recipe, with crops no larger than the examples and a gentler rate for tuning."""
     recipe = Recipe()
     largest = max(max(example.shape) for example in dataset.train)
-    crop = min(recipe.crop, max(_SMALLEST_CROP, largest // 32 * 32))
+    crop = min(recipe.crop // options.get("magnify", 1), max(_SMALLEST_CROP, largest // 32 * 32))
     rate = _COMPACT_RATE if architecture == "compact" else recipe.learning_rate
     return replace(recipe, crop=crop, learning_rate=rate / 2 if tuning else rate)
 
 
 def choose_options(
-    task: str, architecture: str, given: Mapping[str, Any], base: Model | None
+    dataset: Dataset, architecture: str, given: Mapping[str, Any], base: Model | None
 ) -> dict[str, Any]:
     """The network's options: the user's, else those of the model it starts from, else defaults."""
-    options = _COMPACT_DEFAULTS.get(task, {}) if architecture == "compact" else {}
-    if base and base.card.architecture != architecture:
-        raise InputError(
-            f"The model {base.folder} is a {base.card.architecture}, so a {architecture} cannot "
-            "start from it. Leave out --arch or --from."
-        )
-    if base and (base.card.task == task or architecture != "compact"):
+    options: Mapping[str, Any] = {}
+    if base and (base.card.task == dataset.task or architecture != "compact"):
         options = base.card.options
+    elif architecture == "compact" and dataset.task == "landcover":
+        options = {"context": True, "magnify": 2 if _has_tiny_objects(dataset) else 1}
     return check_options(architecture, {**options, **given})
+
+
+def _has_tiny_objects(dataset: Dataset) -> bool:
+    """Whether most of some class lies within two pixels of another, as cars do at 0.5 m."""
+    reach = np.ones((5, 5), np.uint8)
+    for index in range(len(dataset.classes)):
+        target = max(dataset.train, key=lambda example: example.counts[index]).read().target
+        near_other = cv2.dilate(((target != index) & (target != IGNORE)).view(np.uint8), reach)
+        if near_other[target == index].sum() > 0.6 * (target == index).sum():
+            return True
+    return False
 
 
 def design(
@@ -83,11 +96,13 @@ def design(
     with torch.no_grad():
         probe = {name: torch.zeros(1, n, _PROBE_PX, _PROBE_PX) for name, n in card.inputs.items()}
         full_size = network.eval().logits(**probe).shape[-1] == _PROBE_PX
+    # In a small crop every pixel sees the border, and the network comes to count on that.
+    blend = network.global_context or recipe.crop * options.get("magnify", 1) < _ROOMY_CROP
     running = {
         "stride": network.stride,
         "output_stride": 1 if full_size else 2,
-        "blend": network.global_context,
-        "margin": recipe.crop // 8 if network.global_context else _MARGIN,
+        "blend": blend,
+        "margin": recipe.crop // 8 if blend else _MARGIN,
     }
     return network, card.model_copy(update=running)
 

@@ -61,6 +61,7 @@ def export_graph(network: Network, card: ModelCard, path: Path) -> None:
 def quantise(float_path: Path, path: Path, crops: Iterable[dict[str, np.ndarray]]) -> None:
     """Write the INT8 graph, with ranges measured on `crops` of (1, channels, rows, columns)."""
     os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1")
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # "No CUDA runtime"
     import nncf
 
     nncf.set_log_level(logging.ERROR)
@@ -75,7 +76,7 @@ def quantise(float_path: Path, path: Path, crops: Iterable[dict[str, np.ndarray]
             preset=nncf.QuantizationPreset.MIXED,
             advanced_parameters=advanced,
             # Attention weights are thousandths, which eight bits would round to nothing.
-            ignored_scope=nncf.IgnoredScope(types=["MatMul"], validate=False),
+            ignored_scope=nncf.Scope(types=["MatMul"], validate=False),
         )
     onnx.save(quantised, path)
 

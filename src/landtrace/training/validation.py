@@ -17,7 +17,7 @@ from landtrace.report.content import ScoredTile
 from landtrace.score.confusion import Confusion, mean
 from landtrace.training.dataset import Example
 from landtrace.training.export import Probabilities
-from landtrace.training.hardware import to_tensors
+from landtrace.training.hardware import precision, to_tensors
 from landtrace.training.sampling import inputs_for
 
 Runner = Callable[[Mapping[str, np.ndarray]], np.ndarray]
@@ -35,14 +35,16 @@ class Validation:
 
 
 def torch_runner(network: Network, card: ModelCard) -> Runner:
-    """Runs the network where its weights are, in float."""
+    """Runs the network where its weights are: `compact` in float, the slow ones as in fitting."""
     device = next(network.parameters()).device
     graph = Probabilities(network, card).eval()
+    short = card.architecture != "compact" and precision(device) == "bf16-mixed"
 
     @torch.no_grad()
     def run(inputs: Mapping[str, np.ndarray]) -> np.ndarray:
         tensors = to_tensors(inputs, device)
-        return (255 * graph(*(tensors[name] for name in card.inputs))).cpu().numpy()
+        with torch.autocast(device.type, torch.bfloat16, enabled=short):
+            return (255 * graph(*(tensors[name] for name in card.inputs)).float()).cpu().numpy()
 
     return run
 
