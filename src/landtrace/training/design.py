@@ -20,7 +20,7 @@ from landtrace.training.augment import IGNORE
 from landtrace.training.dataset import Dataset
 from landtrace.training.recipes import RECIPES, Recipe
 
-_COMPACT_RATE = 2e-3
+_COMPACT = Recipe(optimiser="muon", learning_rate=2e-3)
 _MARGIN = 64
 _SMALLEST_CROP = 64
 _ROOMY_CROP = 192
@@ -41,11 +41,11 @@ def everyday_recipe(
     architecture: str, options: Mapping[str, Any], dataset: Dataset, tuning: bool
 ) -> Recipe:
     """The default recipe, with crops no larger than the examples and a gentler rate for tuning."""
-    recipe = Recipe()
+    # Muon's cost grows with the cube of the width, which only `compact` keeps small.
+    recipe = _COMPACT if architecture == "compact" else Recipe()
     largest = max(max(example.shape) for example in dataset.train)
     crop = min(recipe.crop // options.get("magnify", 1), max(_SMALLEST_CROP, largest // 32 * 32))
-    rate = _COMPACT_RATE if architecture == "compact" else recipe.learning_rate
-    return replace(recipe, crop=crop, learning_rate=rate / 2 if tuning else rate)
+    return replace(recipe, crop=crop, learning_rate=recipe.learning_rate / (2 if tuning else 1))
 
 
 def choose_options(

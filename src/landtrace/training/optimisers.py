@@ -85,8 +85,11 @@ def make_optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
     ]
     if recipe.optimiser == "sgd":
         return torch.optim.SGD(options, momentum=recipe.momentum)
-    kind = {"muon": Muon, "adamw": torch.optim.AdamW, "adam": torch.optim.Adam}[recipe.optimiser]
-    return kind(options, betas=(recipe.momentum, 0.999), foreach=True)
+    betas = recipe.momentum, 0.999
+    if recipe.optimiser == "muon":  # not fused, which in float16 would get scaled gradients
+        return Muon(options, betas=betas, foreach=True)
+    kind = torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam
+    return kind(options, betas=betas, fused=True)
 
 
 def rate_factor(recipe: Recipe, done: float) -> float:

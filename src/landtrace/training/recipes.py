@@ -8,7 +8,7 @@ from typing import Literal
 class Recipe:
     """An optimiser, a schedule, augmentation and a loss. The defaults are the everyday ones."""
 
-    optimiser: Literal["muon", "adamw", "adam", "sgd"] = "muon"
+    optimiser: Literal["muon", "adamw", "adam", "sgd"] = "adamw"
     learning_rate: float = 1e-3
     momentum: float = 0.9
     """SGD's momentum, or Adam's first beta."""
