@@ -30,8 +30,11 @@ def test_a_relit_tile_of_256_px_is_put_back_exactly(tmp_path, seed):
     shift = Shift.of(field.metres, field.tried)
     assert (shift.east_m, shift.north_m) == pytest.approx((across / 2, -down / 2), abs=0.15)
     values, valid = Shifted(moving, field).read(fixed.grid)
-    assert valid.sum() == (256 - abs(across)) * (256 - abs(down))
-    assert np.array_equal(values[valid], relit[32:288, 32:288][valid])
+    moved = np.zeros((320, 320), bool)
+    moved[cut] = True
+    moved = moved[32:288, 32:288]
+    assert np.array_equal(valid, moved | (np.hypot(across, down) / 2 <= 3))
+    assert np.array_equal(values[moved], relit[32:288, 32:288][moved])
     assert np.array_equal(Shifted(moving, field).read_valid(fixed.grid), valid)
 
 

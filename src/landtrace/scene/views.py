@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from rasterio.windows import Window
@@ -14,6 +15,9 @@ from landtrace.scene.scene import Scene
 
 # A read is shifted in squares of this many pixels, each by whole pixels, which blurs nothing.
 _CELL = 128
+# Metres. The strip that so slight a shift uncovers is too thin to hold a building, so it keeps
+# its unmoved pixels: two images of one extent then give a map with no nodata along its edge.
+_SLIGHT = 3.0
 
 
 @dataclass(frozen=True)
@@ -83,9 +87,11 @@ class Shifted(_View):
     def _moved(
         self, read: Callable[[Grid], Sequence[np.ndarray]], grid: Grid
     ) -> Sequence[np.ndarray]:
+        """The arrays that `read` gives, of which the last says where there is data."""
         cells = list(grid.blocks(max(_CELL, max(grid.shape) // 12)))
         steps = self._steps(grid, cells)
-        low, spread = steps.min(axis=0), np.ptp(steps, axis=0)
+        reached = np.vstack([steps, (0, 0)]) if self._is_slight else steps
+        low, spread = reached.min(axis=0), np.ptp(reached, axis=0)
         sources = read(grid.window(Window(*low.tolist(), *(spread + grid.shape[::-1]).tolist())))
         if not spread.any():
             return sources
@@ -95,7 +101,16 @@ class Shifted(_View):
             for source, target in zip(sources, moved, strict=True):
                 origin = source[top + down :, left + across :]
                 target[top : top + height, left : left + width] = origin[:height, :width]
+        if self._is_slight and not moved[-1].all():
+            holes, unmoved = ~moved[-1], Window(*(-low).tolist(), *grid.shape[::-1]).toslices()
+            for source, target in zip(sources, moved, strict=True):
+                target[holes] = source[unmoved][holes]
         return moved
+
+    @cached_property
+    def _is_slight(self) -> bool:
+        lengths = np.hypot(*self.field.metres.T)
+        return bool(len(lengths) and np.median(lengths) <= _SLIGHT)
 
     def _steps(self, grid: Grid, cells: list[Window]) -> np.ndarray:
         centres = np.array([centre(cell) for cell in cells])
