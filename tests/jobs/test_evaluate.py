@@ -159,8 +159,16 @@ def test_an_updated_layer_is_scored_as_buildings_or_as_change(tmp_path):
     changes = write_vector(tmp_path / "c.gpkg", [box(20, 0), box(40, 0)])
     assert evaluate(updated, standing, protocol="buildings", pixel_size=1).objects.f1 == 1
     assert evaluate(updated, changes, protocol="change", pixel_size=1).objects.f1 == 1
-    with pytest.raises(InputError, match=r"--protocol buildings.*--protocol change"):
-        evaluate(updated, standing)
+    assert evaluate(updated, standing, pixel_size=1).protocol == "buildings"
+
+
+def test_an_updates_folder_is_scored_by_its_layer(tmp_path):
+    image, mask, roofs = town(128)
+    true, out = write_vector(tmp_path / "t.gpkg", roofs), tmp_path / "out"
+    model = tiny_model(tmp_path / "model")
+    landtrace.update(true, write_raster(tmp_path / "i.tif", image), out, model=model, threads=1)
+    assert evaluate(out, true, pixel_size=0.3).objects.f1 == 1
+    assert evaluate(out, write_raster(tmp_path / "t.tif", mask)).iou == 1
 
 
 def test_a_jobs_folder_gives_its_raster_for_pixels_and_its_layer_for_objects(tmp_path):
@@ -195,3 +203,29 @@ def test_real_labels_score_one_against_themselves(shared_data):
     footprints = shared_data / "towns/brazil/footprints.geojson"
     objects = evaluate(footprints, footprints).objects
     assert (objects.matched, objects.merged, objects.split) == (520, 0, 0)
+
+
+def test_a_scheduler_is_not_used_and_not_refused(tmp_path):
+    result = score(tmp_path, FOUND, MASK, scheduler="unused")
+    assert result.iou == pytest.approx(IOU)
+    assert "--scheduler was not used" in result.notes[-1]
+
+
+@pytest.mark.parametrize("output", ["out", "out.gpkg", "out.shp", "out.parquet"])
+def test_what_is_mapped_on_a_plain_picture_can_be_scored(tmp_path, output):
+    image, mask, _ = town(128)
+    picture = write_raster(tmp_path / "a.tif", image, crs=None)
+    model = tiny_model(tmp_path / "model")
+    landtrace.buildings(picture, tmp_path / output, model=model, pixel_size=0.3, threads=1)
+    truths = [write_raster(tmp_path / "plain.tif", mask * 255, crs=None)]
+    truths += [write_raster(tmp_path / "placed.tif", mask)] * (output == "out")
+    for truth in truths:
+        result = evaluate(tmp_path / output, truth)
+        assert result.iou > 0.9
+        assert result.objects.f1 == 1
+
+
+def test_a_split_of_a_data_set_stands_for_its_labels(tmp_path):
+    write_raster(tmp_path / "found" / "a.tif", FOUND, crs=None)
+    write_raster(tmp_path / "val" / "label" / "a.tif", MASK, crs=None)
+    assert evaluate(tmp_path / "found", tmp_path / "val").iou == pytest.approx(IOU)

@@ -258,7 +258,7 @@ def resize_label(path):
         (lambda label: label.unlink(), r"1\.\w+ has no label"),
         (resize_label, r"1\.\w+ is .*another size"),
         (lambda label: label.write_text("no raster"), r"1\.\w+ is not a raster"),
-        (lambda label: shutil.copy(label, label.with_suffix(".bmp")), "the same name"),
+        (lambda label: shutil.copy(label, label.with_suffix(".bmp")), "the same stem"),
         (lambda label: shutil.rmtree(label.parent), "must hold image/ and label/"),
     ],
 )
@@ -307,3 +307,10 @@ def test_real_sheets_with_footprints(shared_data):
     dataset = open_dataset("buildings", folder / "sheets", labels=folder / "footprints.geojson")
     ids = set().union(*(np.unique(each.read().instances) for each in dataset.train))
     assert dataset.pixel_size_m == 0.3 and len(ids) > 120
+
+
+def test_one_vector_layer_cannot_label_many_plain_tiles(tmp_path):
+    tiles(tmp_path / "train")
+    drawn = write_vector(tmp_path / "drawn.gpkg", [box(2, 2, 20, 20)], crs=None)
+    with pytest.raises(InputError, match="cannot be paired with many tiles"):
+        open_dataset("buildings", tmp_path / "train/image", labels=drawn)

@@ -45,8 +45,6 @@ def evaluate(
     `labelled_area` say which of the truth is not labelled. See docs/evaluate.md.
     """
     options = Options(**shared)
-    if options.scheduler is not None:
-        raise InputError("evaluate does not run on Dask. Leave out --scheduler.")
     named = None if protocol is None else named_protocol(protocol)
     with quietly(options.quiet), _work(options) as work:
         pairs, notes = pair_files(prediction, truth, named, options.declared)
@@ -59,10 +57,13 @@ def evaluate(
         for pair, ours, theirs in zip(pairs, predicted, true, strict=True):
             placed = place(ours, theirs, options.declared, options.aoi, labelled_area)
             outlines = None
-            if pair.outlines is not None and how.two_classes:
+            # A plain raster is stretched over a placed truth, and its polygons do not follow.
+            in_place = ours.grid.georeferenced or ours.grid.transform == placed.grid.transform
+            if pair.outlines is not None and how.two_classes and in_place:
                 side = replace(sides[0], paths=[pair.outlines])
                 outlines = polygons(side, how.task, [placed.grid]).classified(how.task)[0]
             counters.append(Counter(placed, classes, how, outlines))
+        notes += options.unused_scheduler
         return _evaluation(counters, _count(counters, work), sides, notes)
 
 

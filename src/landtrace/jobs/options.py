@@ -111,6 +111,11 @@ class Options:
         return megabytes
 
     @property
+    def unused_scheduler(self) -> list[str]:
+        """The note for a job that was given a scheduler and has no use for one."""
+        return ["--scheduler was not used: it runs predictions only."] if self.scheduler else []
+
+    @property
     def given(self) -> dict[str, Any]:
         """The options that bear on the result and are not at their defaults, for a report."""
         private = ("scheduler", "workdir", "overwrite", "quiet")

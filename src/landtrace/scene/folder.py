@@ -1,5 +1,6 @@
 """Folders of rasters: which files count, and whether they are one scene or a batch."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from landtrace import limits
@@ -37,6 +38,11 @@ def batch_files(path: Location, declared: Declared | None = None) -> dict[str, P
     files = raster_files(Path(path)) if Path(path).is_dir() else []
     if not files or any(read_header(f, declared or Declared()).grid.georeferenced for f in files):
         return None
+    return by_stem(files)
+
+
+def by_stem(files: Iterable[Path]) -> dict[str, Path]:
+    """The files by their stems, which must differ."""
     tiles: dict[str, Path] = {}
     for file in files:
         if tiles.setdefault(file.stem, file) != file:

@@ -8,6 +8,7 @@ import numpy as np
 
 from landtrace import limits
 from landtrace.errors import InputError
+from landtrace.scene.folder import by_stem
 from landtrace.scene.grid import Grid
 from landtrace.scene.ground_layer import Ground
 from landtrace.scene.height_checks import check_normalised, check_pair, has_zero_collar, sample
@@ -72,7 +73,7 @@ def _paired(path: str | Path, stems: Collection[str]) -> Mapping[str, str | Path
                 "them on it. Give a folder with a file of heights for each, of the same name."
             )
         return dict.fromkeys(stems, path)
-    files = {file.stem: file for file in raster_files(Path(path))}
+    files = by_stem(raster_files(Path(path)))
     if missing := next((stem for stem in stems if stem not in files), None):
         raise InputError(
             f"{path} has no file for the tile {missing}. Tiles with no georeferencing pair by "

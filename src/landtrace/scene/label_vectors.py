@@ -85,12 +85,14 @@ def open_drawn(
 ) -> DrawnKeys:
     """Read the polygons of a vector file that lie on the sheets."""
     name = without_secrets(str(path))
-    if sheets and not sheets[0].georeferenced:
+    info = vector_info(path, [class_field] if class_field else [])
+    # With no CRS on either, both are in the picture's own coordinates.
+    if sheets and info.crs is not None and not sheets[0].georeferenced:
         raise InputError(
-            f"{name} is a vector layer, but the imagery has no georeferencing to place it on. "
+            f"{name} has a CRS, but the imagery has no georeferencing to place it on. "
             "Give its CRS with --input-crs if it has a world file, or give labels as a raster."
         )
-    fields = vector_info(path, [class_field] if class_field else []).fields
+    fields = info.fields
     field = class_field or _usual_field(name, task, fields)
     reader = PolygonReader(sheets, crs)
     classes = _Classes(name, field, fields)

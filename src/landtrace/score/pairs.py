@@ -12,7 +12,7 @@ from landtrace.scene.palettes import ISPRS_CLASSES
 from landtrace.scene.source import Declared, batch_files, display_name, raster_files
 from landtrace.score.protocols import Protocol
 from landtrace.training.benchmarks import POTSDAM_TEST, VAIHINGEN_TEST
-from landtrace.training.layouts import bare_stem
+from landtrace.training.layouts import bare_stem, subfolder
 
 _JOBS = ("buildings", "landcover", "change", "update")
 _ISPRS_TILE = re.compile(r"top_(?:mosaic_09cm_area(\d+)|potsdam_(\d+)_(\d+))", re.I)
@@ -39,6 +39,8 @@ def pair_files(
     """
     prediction, outlines = _unwrapped(prediction)
     truth, _ = _unwrapped(truth)
+    if Path(truth).is_dir() and not _files(truth):  # A split of a data set, such as val/.
+        truth = subfolder(Path(truth), "label") or truth
     if protocol and protocol.classes == ISPRS_CLASSES and (tiles := _isprs_tiles(truth, protocol)):
         return _test_split(prediction, tiles, declared)
     if _is_scene(prediction, declared) and _is_scene(truth, declared):
@@ -55,7 +57,9 @@ def pair_files(
 def _unwrapped(path: str | Path) -> tuple[str | Path, str | Path | None]:
     """A job's output folder as its raster and polygons; a folder of one layer as that layer."""
     for job in _JOBS:
-        files = [Path(path, job + suffix) for suffix in (".tif", ".gpkg")]
+        # The raster of an update does not show the buildings that are unchanged.
+        suffixes = (".gpkg",) if job == "update" else (".tif", ".gpkg")
+        files = [Path(path, job + suffix) for suffix in suffixes]
         if Path(path, "report.html").is_file() and (files := [f for f in files if f.is_file()]):
             return files[0], files[1] if len(files) > 1 else None
     files = _files(path)

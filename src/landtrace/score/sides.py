@@ -139,12 +139,9 @@ def polygons(side: Side, task: str, grids: list[Grid] | None) -> Found:
 def usual_protocol(predicted: Side, true: Side, reader: Reader) -> Protocol:
     """The plain protocol of what the files say they are, or else of what their values suggest."""
     stated = predicted.stated_task()
-    if "unchanged" in predicted.statuses() and true.drawn and not true.statuses():
-        raise InputError(
-            f"{predicted.name} has both unchanged and changed buildings, and {true.name} does not "
-            "say which it holds. Give --protocol buildings to score those that stand, or "
-            "--protocol change to score the changes."
-        )
+    # `update` gives a map of all buildings, where `change` gives only the changes.
+    if {"unchanged", "not_seen"} & predicted.statuses() and true.stated_task() != "change":
+        return PROTOCOLS["buildings"]
     if task := stated or true.stated_task():
         return PROTOCOLS[task]
     if true.class_field:

@@ -8,6 +8,7 @@ from pathlib import Path
 from landtrace.errors import InputError
 from landtrace.scene.classes import LandClass
 from landtrace.scene.features import is_vector
+from landtrace.scene.folder import by_stem
 from landtrace.scene.source import raster_files
 
 _FOLDER_NAMES = {
@@ -96,18 +97,6 @@ def pair_files(images: list[Path], partners: dict[str, Path | str]) -> list[Tile
 def bare_stem(stem: str) -> str:
     """A file's stem without an ending such as `_label`, `_mask` or `_noBoundary`."""
     return _ROLE_SUFFIX.sub("", stem)
-
-
-def by_stem(files: Iterable[Path]) -> dict[str, Path]:
-    """The files by their stems, which must differ."""
-    found: dict[str, Path] = {}
-    for file in files:
-        if found.setdefault(file.stem, file) != file:
-            raise InputError(
-                f"{found[file.stem]} and {file.name} have the same name, so it is not clear "
-                "which to use. Remove one."
-            )
-    return found
 
 
 def _names(path: Path | str) -> dict[str, Path]:

@@ -26,7 +26,7 @@ class Partners:
     def find(self, tile: Tile, role: str, grid: Grid) -> str | Path:
         """The file that lies over the tile on `grid`, or its folder if several do."""
         path, name = tile.partners[role], display_name(tile.image)
-        if is_vector(path):
+        if is_vector(path) and (grid.georeferenced or role not in tile.shared):
             return path
         if role not in tile.shared:
             named = read_header(path, self._declared) if grid.georeferenced else None
