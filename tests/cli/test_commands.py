@@ -10,7 +10,7 @@ import pytest
 import landtrace
 from landtrace.cli.app import run
 from landtrace.cli.commands import COMMANDS
-from landtrace.cli.options import OPTIONS
+from landtrace.cli.options import OPTIONS, SHARED
 
 each_command = pytest.mark.parametrize("command", COMMANDS, ids=lambda each: each.call.__name__)
 
@@ -49,3 +49,8 @@ def test_the_manual_names_every_option(command, capsys):
     flags = set(re.findall(r"--[a-z][a-z-]+[a-z]", capsys.readouterr().out))
     manual = (Path(__file__).parents[2] / "docs" / "commands.md").read_text(encoding="utf-8")
     assert flags <= set(re.findall(r"--[a-z][a-z-]+[a-z]", manual))
+
+
+@each_command
+def test_every_command_takes_the_shared_options(command):
+    assert set(SHARED) <= set(command.options)

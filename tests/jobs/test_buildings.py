@@ -159,3 +159,8 @@ def test_a_killed_run_leaves_no_output_and_no_lock(tmp_path, image, model):
         iou(pixels(landtrace.buildings(image, tmp_path / "a.tif", model=model).raster), MASK) > 0.9
     )
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.tif", "in"]
+
+
+def test_a_raster_says_that_it_keeps_small_buildings(tmp_path, image, model):
+    result = landtrace.buildings(image, tmp_path / "a.tif", model=model, min_area=100, threads=1)
+    assert "--min-area was not used" in result.notes[0]

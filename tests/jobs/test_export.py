@@ -72,7 +72,7 @@ def test_the_file_is_as_deepness_needs_it(tmp_path):
         ({"height": "required"}, "out.onnx", "reads heights"),
         ({}, "out.pt", r"ends in \.onnx"),
         ({}, "model/model.onnx", "is an input"),
-        ({}, "nowhere/out.onnx", "does not exist"),
+        ({}, "model/model.json/out.onnx", "cannot be written"),
     ],
 )
 def test_what_cannot_be_exported_is_refused(tmp_path, fields, name, cause):

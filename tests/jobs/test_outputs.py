@@ -24,6 +24,8 @@ def listing(folder):
     ("name", "extras", "files"),
     [
         ("é a.TIFF", {}, ["é a.TIFF"]),
+        ("a/b/c.tif", {}, ["a", "a/b", "a/b/c.tif"]),
+        ("a/b", {"stems": ["x"]}, ["a", "a/b", "a/b/report.html", "a/b/x.tif"]),
         ("a" * 250 + ".fgb", {}, ["a" * 250 + ".fgb"]),
         ("out", {}, ["out", "out/map.gpkg", "out/map.tif", "out/report.html"]),
         ("v1.2/", {"stems": ["a.b"]}, ["v1.2", "v1.2/a.b.tif", "v1.2/report.html"]),
@@ -45,7 +47,8 @@ def test_probabilities_go_beside_or_inside_a_folder(tmp_path, probability):
     ("name", "extras", "cause"),
     [
         ("a.png", {}, "extension .png"),
-        ("no/a.tif", {}, "does not exist"),
+        ("/no-such-disk/a.tif", {}, "does not exist"),
+        ("new/a.tif", {"probability": "p.png"}, "a .tif file"),
         ("file/a.tif", {}, "cannot be written"),
         ("file", {}, "is a file"),
         ("folder.tif", {}, "is a folder"),

@@ -46,6 +46,7 @@ def test_a_trained_model_finds_buildings_that_it_has_not_seen(tiles, tmp_path):
     )
     card = open_model(result.model).card
     assert (card.pixel_size_m, card.training["steps"]) == (0.3, 60)
+    assert card.training["tile_pixel_size_m"] == 0.3
     assert "from scratch" in result.started_from
     assert "from scratch" in card.limitations[0]
     assert card.int8 == (result.scores["iou"] - result.scores["iou_int8"] <= 0.005)
@@ -173,3 +174,10 @@ def test_only_a_model_that_is_no_input_is_overwritten(tiles, tmp_path):
         landtrace.train("buildings", tiles, tiles, overwrite=True)
     landtrace.train("buildings", tiles, model, steps=1, overwrite=True, **QUICK)
     assert json.loads((model / "model.json").read_text())["training"]["steps"] == 1
+
+
+def test_another_tasks_model_starts_one_of_other_bands(tmp_path):
+    data = write_tiles(tmp_path / "data", "change")
+    settings = {"arch": "Compact", "start_from": "buildings", "bands": "nir,red,green", **QUICK}
+    result = landtrace.train("change", data, tmp_path / "new" / "m", steps=0, **settings)
+    assert open_model(result.model).card.bands == ["nir", "red", "green"]

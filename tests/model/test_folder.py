@@ -4,7 +4,7 @@ import huggingface_hub
 import pytest
 
 from landtrace.errors import InputError
-from landtrace.model.folder import open_model
+from landtrace.model.folder import DEFAULT_MODEL, open_model
 from tests.models import tiny_model
 
 
@@ -68,3 +68,12 @@ def test_the_bundled_model_is_small_and_says_where_it_came_from():
     assert model.card.int8
     assert model.card.credits
     assert model.card.limitations
+
+
+def test_a_name_means_the_users_model_if_there_is_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "buildings").mkdir()
+    assert open_model("buildings").folder == DEFAULT_MODEL
+    own = tiny_model(tmp_path / "buildings")
+    assert open_model("buildings").folder == own
+    assert open_model(DEFAULT_MODEL).folder != own

@@ -160,7 +160,7 @@ def inspect(
     return landtrace.inspect(*paths or [], **options)
 
 
-@command("numerics", "overwrite", "quiet")
+@command(*SHARED)
 def export(
     model: Annotated[str, _argument("MODEL", "A bundled model's name, or a model folder.")],
     output: Annotated[str, _output("F.onnx", "The file to write.")],

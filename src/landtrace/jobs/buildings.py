@@ -10,8 +10,9 @@ import numpy as np
 
 from landtrace import wording
 from landtrace.jobs.inputs import open_model_for
-from landtrace.jobs.mapping import MapJob, MapResult, Predicted, open_map_job
+from landtrace.jobs.mapping import UNUSED_MIN_AREA, MapJob, MapResult, Predicted, open_map_job
 from landtrace.jobs.options import Options, SharedOptions, check_outline_options
+from landtrace.model.folder import DEFAULT_MODEL
 from landtrace.predict.rasters import above
 from landtrace.report.content import LegendRow
 from landtrace.scene.height import Heights
@@ -40,7 +41,7 @@ def buildings(
     image: str | Path,
     output: str | Path,
     *,
-    model: str | Path = "buildings",
+    model: str | Path = DEFAULT_MODEL,
     ndsm: str | Path | None = None,
     dsm: str | Path | None = None,
     dtm: str | Path | None = None,
@@ -74,6 +75,8 @@ def buildings(
             run.write_probabilities(found, ["building"])
             if run.job.vector:
                 count, area, objects = _write_footprints(run, found, outlines)
+        if min_area and not run.job.vector:
+            run.notes.append(UNUSED_MIN_AREA)
         legend = [LegendRow(opened.card.classes[1], area, count)]
         run.write_report("Buildings", legend, outlines, objects)
     return BuildingsResult(count=count, area_m2=area, **run.result())

@@ -16,11 +16,11 @@ from landtrace.compare import pair
 from landtrace.compare.pair import Comparison, Settings
 from landtrace.errors import InputError
 from landtrace.jobs.change_inputs import Inputs, open_inputs
-from landtrace.jobs.inputs import open_model_for
+from landtrace.jobs.inputs import open_model_for, sized_like_training
 from landtrace.jobs.mapping import MapJob, MapResult, Predicted
 from landtrace.jobs.options import Options, SharedOptions, check_outline_options
 from landtrace.jobs.outputs import open_job
-from landtrace.model.folder import Model, open_model
+from landtrace.model.folder import DEFAULT_MODEL, Model, open_model
 from landtrace.predict.rasters import ClassArea, write_classes, write_probabilities
 from landtrace.report.content import MAX_VIEWS, LegendRow, Report, View
 from landtrace.scene.aoi import open_aoi
@@ -71,7 +71,7 @@ def change(
     after: str | Path,
     output: str | Path,
     *,
-    model: str | Path = "buildings",
+    model: str | Path = DEFAULT_MODEL,
     dsm_before: str | Path | None = None,
     dsm_after: str | Path | None = None,
     threshold: float = 0.5,
@@ -89,13 +89,14 @@ def change(
     started, shared = time.monotonic(), Options(**options)
     check_outline_options(threshold, min_area)
     opened = _open_model(model)
+    shared, notes = sized_like_training(after, opened.card, shared)
     inputs, tiles = open_inputs(before, after, dsm_before, dsm_after, opened, shared)
     least = MIN_AREA[opened.card.task] if min_area is None else min_area
     paths = [*opened.paths, *(path for each in [inputs, *tiles.values()] for path in each.paths)]
     with open_job(
         "change", output, shared, inputs=paths, probability=probability, stems=tiles or None
     ) as job:
-        base = MapJob(job, opened, after, Heights(), None, started)
+        base = MapJob(job, opened, after, Heights(), None, started, notes)
         run = _Run(base, Settings(threshold, least))
         if tiles:
             run.write_tiles(tiles)
@@ -274,7 +275,7 @@ class _Run:
 @cache
 def _bundled() -> Model:
     """One for all the tiles of a batch, since a model hashes its files once."""
-    return open_model("buildings")
+    return open_model(DEFAULT_MODEL)
 
 
 def _view(raster: Path, found: Comparison, named: bool) -> View:

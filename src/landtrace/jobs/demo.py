@@ -12,7 +12,7 @@ import shapely
 from landtrace.errors import InputError
 from landtrace.jobs.buildings import BuildingsResult, buildings
 from landtrace.jobs.options import SharedOptions
-from landtrace.jobs.staging import claim, unwritable
+from landtrace.jobs.staging import claim
 from landtrace.scene.features import read_features
 from landtrace.scene.source import open_raster
 
@@ -47,10 +47,6 @@ def demo(folder: str | Path = "landtrace-demo", **options: Unpack[SharedOptions]
     for name in () if options.get("overwrite") else (IMAGE, CREDIT, PICTURE):
         if os.path.lexists(path / name):
             raise InputError(f"{path / name} exists. Give --overwrite, or choose another folder.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise unwritable(path, error) from error
     result = buildings(SAMPLE / IMAGE, f"{path}{os.sep}", **options)
     assert result.vector is not None
     files = {IMAGE: image, CREDIT: (SAMPLE / CREDIT).read_bytes(), PICTURE: _picture(result.vector)}

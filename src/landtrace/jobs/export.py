@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
 from landtrace.errors import InputError
+from landtrace.jobs.options import Options, SharedOptions
 from landtrace.jobs.staging import claim, flush
 from landtrace.model.backends import choose_runtime
 from landtrace.model.folder import Model, open_model
@@ -27,31 +29,24 @@ class ExportResult:
         return f"A {self.precision} model for GeoDeep and Deepness: {self.output}"
 
 
-def export(
-    model: str | Path,
-    output: str | Path,
-    *,
-    numerics: str = "auto",
-    overwrite: bool = False,
-    quiet: bool = False,
-) -> ExportResult:
+def export(model: str | Path, output: str | Path, **options: Unpack[SharedOptions]) -> ExportResult:
     """Write a building or land-cover model as one ONNX file with Deepness's metadata.
 
     It takes one tile of values from 0 to 1, and gives each class's probability at every pixel.
-    It is in float unless `numerics` is "int8". Nothing is printed, whatever `quiet` is.
+    It is in float unless `numerics` is "int8". Of the rest, only `overwrite` has an effect.
     """
-    if numerics not in ("auto", "int8", "float"):
-        raise InputError(f"--numerics cannot be {numerics!r}. Choose auto, int8 or float.")
+    settings = Options(**options)
+    numerics = "int8" if settings.numerics == "int8" else "float"
     opened, path = open_model(model), Path(output).expanduser().resolve()
     card = opened.card
-    precision = choose_runtime(opened, "cpu", "int8" if numerics == "int8" else "float").precision
+    precision = choose_runtime(opened, "cpu", numerics).precision
     if card.task == "change" or card.height == "required":
         raise InputError(
             f"{model} reads {'two dates' if card.task == 'change' else 'heights'}, and GeoDeep and "
             f"Deepness give a model one image. Run it with `landtrace {card.task}`, or load "
             f"{opened.graph(False)} in your own program."
         )
-    _check_output(path, opened, overwrite)
+    _check_output(path, opened, settings.overwrite)
     with claim(path) as home:
         staged = home / "staged" / path.name
         staged.write_bytes(portable_graph(opened, precision == "int8"))

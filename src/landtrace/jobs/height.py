@@ -63,7 +63,7 @@ def height(
     started = time.monotonic()
     settings = Options(**options)
     given = Heights(dsm=dsm, dtm=dtm, unit=settings.height_unit)
-    notes = ["--scheduler was not used: it runs networks only."] if settings.scheduler else []
+    notes = settings.unused_scheduler
     settings = replace(settings, scheduler=None)
     tiles = batch_files(dsm, settings.declared)
     with open_job("height", output, settings, inputs=[dsm, dtm], stems=tiles, vectors=False) as job:

@@ -1,5 +1,6 @@
 """Opens the user's model and files for a job, and refuses those that do not go together."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from landtrace.errors import InputError
@@ -7,9 +8,14 @@ from landtrace.jobs.options import Options
 from landtrace.model.card import ModelCard, Task
 from landtrace.model.folder import Model, open_model
 from landtrace.scene.aoi import open_aoi
+from landtrace.scene.header import read_header
+from landtrace.scene.height import Heights
 from landtrace.scene.imagery import open_imagery
 from landtrace.scene.scene import Scene
-from landtrace.scene.source import Declared
+from landtrace.scene.source import Declared, batch_files
+
+# In a card's `training`: the pixel size of tiles that had no georeferencing.
+TILE_SIZE = "tile_pixel_size_m"
 
 
 def open_model_for(task: Task, model: str | Path) -> Model:
@@ -21,6 +27,32 @@ def open_model_for(task: Task, model: str | Path) -> Model:
             f"`landtrace {opened.card.task}` with it, or make one with `landtrace train {task}`."
         )
     return opened
+
+
+def check_has_heights(model: Model, heights: Heights) -> None:
+    """Refuse to run a model without the heights that it needs."""
+    if model.card.height == "required" and not heights:
+        raise InputError(
+            f"The model {model.folder} cannot do without heights. Give --ndsm, or --dsm with or "
+            "without --dtm."
+        )
+
+
+def sized_like_training(
+    image: str | Path, card: ModelCard, options: Options
+) -> tuple[Options, list[str]]:
+    """Give plain tiles the pixel size of the plain tiles that the model learned on, with a note."""
+    metres = card.training.get(TILE_SIZE)
+    if options.pixel_size is not None or not isinstance(metres, int | float):
+        return options, []
+    first = next(iter((batch_files(image, options.declared) or {}).values()), image)
+    if Path(first).is_dir() or not read_header(first, options.declared).grid.transform.is_identity:
+        return options, []
+    note = (
+        f"Pixels are taken to be {metres:g} m, like those of the model's training tiles. "
+        "If they are not, give --pixel-size."
+    )
+    return replace(options, pixel_size=metres), [note]
 
 
 def open_scene(

@@ -13,7 +13,7 @@ from landtrace.jobs.inspection.rasters import KINDS, describe_raster
 from landtrace.jobs.inspection.vectors import describe_vector
 from landtrace.jobs.options import Options, SharedOptions
 from landtrace.model.card import Task
-from landtrace.model.folder import CARD_FILE, bundled_names, open_model
+from landtrace.model.folder import BUNDLED, CARD_FILE, bundled_names, open_model
 from landtrace.progress import quietly
 from landtrace.scene.features import is_vector
 from landtrace.scene.source import display_name, is_remote, release_files
@@ -48,7 +48,8 @@ def inspect(
     settings = Options(**options)
     _check_choice("--kind", kind, KINDS)
     _check_choice("--task", task, get_args(Task))
-    models = {str(name): open_model(name) for name in ([model] if model else bundled_names())}
+    places = {str(model): model} if model else {name: BUNDLED / name for name in bundled_names()}
+    models = {name: open_model(place) for name, place in places.items()}
 
     def describe(path: str | Path) -> Finding:
         if _is_model(path):

@@ -7,7 +7,7 @@ from typing import Unpack
 
 from landtrace import wording
 from landtrace.jobs.inputs import open_model_for
-from landtrace.jobs.mapping import MapJob, MapResult, Predicted, open_map_job
+from landtrace.jobs.mapping import UNUSED_MIN_AREA, MapJob, MapResult, Predicted, open_map_job
 from landtrace.jobs.options import Options, SharedOptions, check_outline_options
 from landtrace.predict.rasters import ClassArea, most_likely
 from landtrace.report.content import LegendRow
@@ -68,6 +68,8 @@ def landcover(
             run.write_probabilities(found, [each.name for each in classes])
             if run.job.vector:
                 _write_coverage(run, found, raster, min_area)
+        if min_area and not run.job.vector:
+            run.notes.append(UNUSED_MIN_AREA)
         if table:
             _write_table(table, areas)
         legend = [LegendRow(each, a.area_m2) for each, a in zip(classes, areas, strict=True)]

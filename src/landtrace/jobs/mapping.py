@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from landtrace.errors import InputError
-from landtrace.jobs.inputs import open_scene
+from landtrace.jobs.inputs import check_has_heights, open_scene, sized_like_training
 from landtrace.jobs.options import Options
 from landtrace.jobs.outputs import Job, open_job
 from landtrace.model.backends import choose_runtime
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from landtrace.vector.style import Style
 
 Classifier = Callable[[Prediction, Scene], Classify]
+UNUSED_MIN_AREA = "--min-area was not used: it applies to polygons, not to a raster."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -216,17 +217,14 @@ def open_map_job(
 ) -> Iterator[MapJob]:
     """Check what can be checked before any pixel is read. The outputs are published at the end."""
     started = time.monotonic()
-    if model.card.height == "required" and not heights:
-        raise InputError(
-            f"The model {model.folder} cannot do without heights. Give --ndsm, or --dsm with or "
-            "without --dtm."
-        )
+    check_has_heights(model, heights)
+    options, notes = sized_like_training(image, model.card, options)
     tiles = batch_files(image, options.declared)
     inputs = [image, heights.ndsm, heights.dsm, heights.dtm, *model.paths, *(tiles or {}).values()]
     with open_job(
         model.card.task, output, options, inputs=inputs, probability=probability, stems=tiles
     ) as job:
-        run = MapJob(job, model, image, heights, tiles, started)
+        run = MapJob(job, model, image, heights, tiles, started, notes)
         if model.card.height == "optional" and not heights:
             run.notes.append("No heights were given. This model is more accurate with them.")
         measures = model.card.task == "buildings" and job.vector is not None

@@ -1,6 +1,5 @@
 """Files are made in a hidden folder beside their place, and moved there only when whole."""
 
-import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -20,6 +19,7 @@ def claim(output: Path) -> Iterator[Path]:
     """Lock `output` against other runs, and give the hidden folder that belongs to it.
 
     The folder holds an empty `staged/`. It goes at the end, unless something else is left in it.
+    Missing parent folders are made, and go again if they stay empty.
     """
     name = output.name if len(os.fsencode(output.name)) < _LONGEST_NAME else digest(output.name)
     home = output.parent / f".{name}.landtrace"
@@ -28,8 +28,9 @@ def claim(output: Path) -> Iterator[Path]:
     lock = locket.lock_file(home / "lock", timeout=0)
     with ExitStack() as cleanup:
         try:
-            home.mkdir(exist_ok=True)
-            cleanup.callback(_remove_if_empty, home)
+            for folder in [*_missing_parents(output), home]:
+                folder.mkdir(exist_ok=True)
+                cleanup.callback(_remove_if_empty, folder)
             lock.acquire()
         except locket.LockError:
             raise InputError(
@@ -46,12 +47,19 @@ def claim(output: Path) -> Iterator[Path]:
 
 def unwritable(path: Path, error: OSError) -> InputError:
     """The error for a place where nothing can be made."""
-    if error.errno == errno.ENOENT and not path.parent.exists():
-        return InputError(
-            f"{path} cannot be written: the folder {path.parent} does not exist. "
-            "Make it, or choose another place."
-        )
     return InputError(f"{path} cannot be written: {error.strerror}. Choose another place.")
+
+
+def _missing_parents(output: Path) -> list[Path]:
+    """The folders to make for an output, outermost first."""
+    missing = [folder for folder in reversed(output.parents) if not folder.exists()]
+    # A new top-level folder is a typing error or a disk that is not mounted.
+    if missing and len(missing[0].parts) <= 2:
+        raise InputError(
+            f"{output} cannot be written: the folder {missing[0]} does not exist. "
+            "Make or mount it, or choose another place."
+        )
+    return missing
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Unpack, get_args
 
 from landtrace.errors import InputError
+from landtrace.jobs.inputs import TILE_SIZE
 from landtrace.jobs.options import Options, SharedOptions
 from landtrace.jobs.staging import claim, flush
 from landtrace.model.card import ModelCard, Task
@@ -18,7 +19,7 @@ from landtrace.progress import quietly, say
 from landtrace.scene.height import Heights
 from landtrace.scene.layer import digest
 from landtrace.training import design
-from landtrace.training.dataset import open_dataset
+from landtrace.training.dataset import Dataset, open_dataset
 from landtrace.training.run import REPORT_FILE, Run
 from landtrace.training.sampling import Pool
 
@@ -80,8 +81,9 @@ def train(
     given. The same call goes on from its checkpoint after an interruption. See docs/training.md.
     """
     settings = Options(**{"device": "auto", **shared})  # type: ignore[arg-type]
-    _check(task, minutes, steps, seed, devices, settings)
+    _check(task, minutes, steps, seed, devices)
     _check_crops(batch, crop)
+    arch, recipe = (name and name.lower().replace("_", "-") for name in (arch, recipe))
     paper = None if recipe is None else design.named_recipe(recipe, task)
     base = None if start_from is None else open_model(start_from)
     guide = None if teacher is None else open_model(teacher)
@@ -96,7 +98,7 @@ def train(
     if heights and arch not in READS_HEIGHT:
         raise InputError(f"{arch} reads no heights. Leave them out, or choose --arch compact.")
     file = None if encoder_weights is None else Path(encoder_weights).expanduser()
-    read = [base and base.weights, guide and guide.weights, file]
+    read = [*(each.weights for each in (base, guide) if each), file]
 
     with quietly(settings.quiet), _model_folder(output, settings, read) as (staged, work):
         like = base or guide
@@ -111,7 +113,7 @@ def train(
             declared=settings.declared,
             aoi=settings.aoi,
             pixel_size_m=like.card.pixel_size_m if like and like.card.task == task else None,
-            bands=like.card.bands if like else None,
+            bands=_bands(task, like, settings),
             seed=seed,
             use_heights=arch in READS_HEIGHT,
         )
@@ -133,7 +135,7 @@ def train(
 
         run = Run(
             network,
-            _with_origin(card, Path(data).name, start, base),
+            _with_origin(card, dataset, Path(data).name, start, base),
             how,
             [Pool(dataset.train)],
             dataset.val,
@@ -155,14 +157,13 @@ def train(
 
     folder = Path(output).expanduser()
     fitted = card.training["steps"], card.training["seconds"]
+    notes = [*card.limitations, *settings.unused_scheduler]
     return TrainResult(
-        folder, folder / REPORT_FILE, arch, start, *fitted, card.int8, card.scores, card.limitations
+        folder, folder / REPORT_FILE, arch, start, *fitted, card.int8, card.scores, notes
     )
 
 
-def _check(
-    task: str, minutes: float | None, steps: int | None, seed: int, devices: int, settings: Options
-) -> None:
+def _check(task: str, minutes: float | None, steps: int | None, seed: int, devices: int) -> None:
     tasks = get_args(Task)
     faults = {
         f"There is no task {task!r}. Choose one of {', '.join(tasks)}.": task not in tasks,
@@ -173,7 +174,6 @@ def _check(
         f"--steps cannot be {steps}. Give 0 or more.": (steps or 0) < 0,
         f"--seed cannot be {seed}. Give a number from 0 to 2^32.": not 0 <= seed <= 2**32,
         f"--devices cannot be {devices}. Give 1 or more.": devices < 1,
-        "Training does not run on Dask. Leave out --scheduler.": settings.scheduler is not None,
     }
     for message, found in faults.items():
         if found:
@@ -187,6 +187,14 @@ def _check_crops(batch: int | None, crop: int | None) -> None:
         raise InputError(f"--crop cannot be {crop}. Give a multiple of 32, from 64 to 2048.")
 
 
+def _bands(task: Task, like: Model | None, settings: Options) -> list[str] | None:
+    """The bands of a model to start from, unless it is of another task and the data lacks them."""
+    if like is None:
+        return None
+    lacking = set(like.card.bands) - set(settings.declared.bands or like.card.bands)
+    return None if lacking and like.card.task != task else like.card.bands
+
+
 def _check_teacher(teacher: Model | None, card: ModelCard) -> None:
     for fact in ("task", "classes", "inputs") if teacher else ():
         if teacher and getattr(teacher.card, fact) != getattr(card, fact):
@@ -196,12 +204,18 @@ def _check_teacher(teacher: Model | None, card: ModelCard) -> None:
             )
 
 
-def _with_origin(card: ModelCard, data_name: str, start: str, base: Model | None) -> ModelCard:
+def _with_origin(
+    card: ModelCard, dataset: Dataset, data_name: str, start: str, base: Model | None
+) -> ModelCard:
     limitations = [f"It started from {start}."] if "from scratch" in start else []
     if card.height == "required":
         limitations.append("It cannot predict without heights.")
+    training: dict[str, object] = {"data": data_name, "started_from": start}
+    tile = dataset.train[0].scene.grid
+    if not tile.georeferenced and card.pixel_size_m:
+        training[TILE_SIZE] = tile.resolution or card.pixel_size_m
     origin = {
-        "training": {"data": data_name, "started_from": start},
+        "training": training,
         "credits": base.card.credits if base else [],
         "limitations": limitations,
     }

@@ -13,11 +13,11 @@ from landtrace.compare.presence import Witness
 from landtrace.compare.shelf import Shelf, disk_errors
 from landtrace.compare.styles import UPDATE_CLASSES, status_style
 from landtrace.compare.updating import Matcher, StatusRaster, shelve_roofs
-from landtrace.errors import InputError
-from landtrace.jobs.inputs import open_model_for, open_scene
+from landtrace.jobs.inputs import check_has_heights, open_model_for, open_scene, sized_like_training
 from landtrace.jobs.mapping import MapJob, MapResult, Predicted
 from landtrace.jobs.options import Options, SharedOptions, check_outline_options
 from landtrace.jobs.outputs import open_job
+from landtrace.model.folder import DEFAULT_MODEL
 from landtrace.predict.rasters import seen, write_classes
 from landtrace.report.content import LegendRow, Report, View
 from landtrace.report.objects import Objects
@@ -56,7 +56,7 @@ def update(
     output: str | Path,
     *,
     id_field: str | None = None,
-    model: str | Path = "buildings",
+    model: str | Path = DEFAULT_MODEL,
     ndsm: str | Path | None = None,
     dsm: str | Path | None = None,
     dtm: str | Path | None = None,
@@ -75,10 +75,8 @@ def update(
     check_outline_options(threshold, min_area)
     opened = open_model_for("buildings", model)
     heights = Heights(ndsm, dsm, dtm, settings.height_unit)
-    if opened.card.height == "required" and not heights:
-        raise InputError(
-            f"The model {opened.folder} cannot do without heights. Give --ndsm or --dsm."
-        )
+    check_has_heights(opened, heights)
+    settings, notes = sized_like_training(image, opened.card, settings)
     old = OldLayer(footprints, id_field, settings.input_crs and parse_crs(settings.input_crs))
     least = MIN_AREA if min_area is None else min_area
     inputs = [footprints, image, *heights.files.values(), *opened.paths]
@@ -87,7 +85,7 @@ def update(
         disk_errors(job.work.folder),
         closing(Ledger(job.work.folder / "ledger.sqlite")) as ledger,
     ):
-        run = MapJob(job, opened, image, heights, None, started)
+        run = MapJob(job, opened, image, heights, None, started, notes)
         grid = open_scene(image, opened.card, settings).working_grid(opened.card.pixel_size_m)
         grid = grid.scaled(opened.card.output_stride)
         mapped, roofs = (

@@ -12,6 +12,7 @@ from landtrace.errors import InputError
 from landtrace.model.card import FORMAT_VERSION, ModelCard
 
 BUNDLED = Path(__file__).parent / "bundled"
+DEFAULT_MODEL = BUNDLED / "buildings"
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 FLOAT_FILE = "model.onnx"
@@ -74,8 +75,8 @@ def damaged(path: Path, cause: object) -> InputError:
 def _locate(model: str | Path) -> Path:
     if isinstance(model, str) and model.startswith(_HUB):
         return _download(model)
-    # A bundled name wins over a folder that happens to share it; ./name reaches the folder.
-    if isinstance(model, str) and model in bundled_names():
+    # After `train -o buildings`, that name means the user's own model.
+    if str(model) in bundled_names() and not Path(model, CARD_FILE).is_file():
         return BUNDLED / model
     path = Path(model).expanduser()
     folder = path.parent if path.name == CARD_FILE else path

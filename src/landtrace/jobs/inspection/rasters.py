@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from landtrace.jobs.inputs import open_scene
+from landtrace.jobs.inputs import open_scene, sized_like_training
 from landtrace.jobs.inspection.finding import Finding, lon_lat_box
 from landtrace.jobs.options import Options
 from landtrace.model.folder import Model
@@ -116,9 +116,11 @@ def _as_image(
         card = model.card
         job = card.task if name == card.task else f"{card.task} with {name}"
         with found.trying(job):
-            declared = with_shared_range(files, options.declared, card.bands) if files[1:] else None
+            sized, notes = sized_like_training(files[0], card, options)
+            found.notes.extend(notes)
+            declared = with_shared_range(files, sized.declared, card.bands) if files[1:] else None
             for file in reversed(files):
-                grid = open_scene(file, card, options, declared).working_grid(card.pixel_size_m)
+                grid = open_scene(file, card, sized, declared).working_grid(card.pixel_size_m)
             size = f", with pixels of {grid.resolution:.2f} m" if grid.resolution else ""
             found.notes.append(f"The model {name} would read {', '.join(card.bands)}{size}.")
 
