@@ -1,7 +1,9 @@
-"""Trains the bundled building model in three stages. docs/training.md gives the commands.
+"""Trains the bundled building model in stages. docs/training.md gives the commands.
 
-teacher: fit the large network. student: fit `compact` to the teacher and the labels.
-bundle: store the student in 16 bits, add INT8, and write its card. Only this needs OpenVINO.
+harsh: fit `compact` under strong augmentation, so that it carries over to other places.
+gentle: go on with crops more like real imagery.
+bundle: store it in 16 bits, add INT8, and write its card. Only this needs OpenVINO.
+teacher: optional, for a GPU. If it is run first, the other stages learn from it too.
 """
 
 import argparse
@@ -10,8 +12,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from landtrace.model.folder import BUNDLED, open_model
-from landtrace.nets.stored import load_network
+from landtrace.model.folder import DEFAULT_MODEL, open_model
 from landtrace.scene.source import Declared
 from landtrace.training import design
 from landtrace.training.dataset import open_dataset
@@ -21,15 +22,20 @@ from landtrace.training.run import Run
 from landtrace.training.sampling import Pool
 
 PIXEL_SIZE_M = 0.3
-# The tiles are between 0.3 and 0.6 m and do not say which, so they are mostly enlarged.
-TILE_ZOOM = (0.75, 1.9)
-TOWN_ZOOM = (0.65, 1.5)
 TOWN_SHARES = {"banepa": 0.11, "zanzibar": 0.06, "kampala": 0.035, "catanduanes": 0.025}
-HARSH = Recipe(optimiser="muon", crop=384, colour=0.85, mix=0.5, weight_decay=0.05)
+# A recipe's zoom is the tiles'. They are between 0.3 and 0.6 m and do not say which, so they are
+# mostly enlarged. The towns are at a known 0.3 m.
+HARSH = Recipe("muon", learning_rate=1.5e-3, weight_decay=0.03, colour=0.6, zoom=(0.75, 1.9))
+GENTLE = replace(HARSH, learning_rate=1e-3, colour=0.45, mix=0.1, zoom=(0.85, 1.6))
 RECIPES = {
-    "teacher": replace(HARSH, batch=24, learning_rate=1e-3),
-    "student": replace(HARSH, batch=40, learning_rate=3e-3),
+    "teacher": replace(HARSH, learning_rate=1e-3, crop=384),
+    "harsh": HARSH,
+    "gentle": GENTLE,
+    "bundle": replace(HARSH, zoom=GENTLE.zoom),
 }
+TOWN_ZOOMS = {HARSH.zoom: (0.65, 1.5), GENTLE.zoom: (0.75, 1.35)}
+STARTS_FROM = {"gentle": "harsh", "bundle": "gentle"}
+FACTS = ("steps", "seconds", "device", "precision", "seed")
 ORIGIN = {
     "licence": "CC BY 4.0, with the credits; the footprints that it learned from are under ODbL",
     "credits": [
@@ -38,8 +44,7 @@ ORIGIN = {
         "Banepa, Catanduanes, Kampala and Zanzibar: OpenAerialMap imagery (CC BY 4.0) and "
         "footprints by OpenStreetMap contributors (ODbL), by way of hotosm/fAIr-utilities and "
         "hotosm/fAIr-models.",
-        "Encoder: timm/mobilenetv4_conv_small.e2400_r224_in1k. Teacher: facebook/dinov2-small "
-        "and timm/resnet18.a1_in1k. All three are under Apache-2.0.",
+        "The encoder started from timm/mobilenetv4_conv_small.e2400_r224_in1k, Apache-2.0.",
     ],
     "limitations": [
         "It is made for imagery of 0.1 to 0.6 m seen from straight above.",
@@ -52,63 +57,72 @@ ORIGIN = {
 }
 
 
-def town_pool(data, name, share):
-    town = data / "towns" / name
+def town_examples(town):
     labels = town / "footprints.geojson"
     found = open_dataset("buildings", town / "sheets", labels=labels, pixel_size_m=PIXEL_SIZE_M)
-    return Pool([*found.train, *found.val], share, TOWN_ZOOM)
+    return [*found.train, *found.val]
 
 
-def plan(stage, data, work):
+def plan(stage, recipe, data, work):
     tiles = open_dataset("buildings", data / "buildings", declared=Declared(PIXEL_SIZE_M))
-    pools = [Pool(tiles.train, 1 - sum(TOWN_SHARES.values()), TILE_ZOOM)]
-    pools += [town_pool(data, name, share) for name, share in TOWN_SHARES.items()]
-    if stage == "bundle":
-        student = open_model(work / "student")
-        recipe = replace(RECIPES["student"], colour=0.6)
-        return Run(load_network(student), student.card, recipe, pools, tiles.val, 0, half=True)
+    pools = [Pool(tiles.train, 1 - sum(TOWN_SHARES.values()))] + [
+        Pool(town_examples(data / "towns" / name), share, TOWN_ZOOMS[recipe.zoom])
+        for name, share in TOWN_SHARES.items()
+    ]
     architecture = "teacher" if stage == "teacher" else "compact"
     options = design.choose_options(tiles, architecture, {}, None)
-    network, card = design.design(tiles, architecture, options, RECIPES[stage])
-    start = design.start_from_pretrained(network, None, may_lack=False)
-    card = card.model_copy(update={"training": {"started_from": start}})
-    teacher = open_model(work / "teacher") if stage == "student" else None
-    return Run(network, card, RECIPES[stage], pools, tiles.val, teacher=teacher, int8=False)
+    network, card = design.design(tiles, architecture, options, recipe)
+    if stage in STARTS_FROM:
+        design.start_from_model(network, card, open_model(work / STARTS_FROM[stage]))
+    else:
+        design.start_from_pretrained(network, None, may_lack=False)
+    run = Run(network, card, recipe, pools, tiles.val, memory_mb=16_000)
+    if stage == "bundle":
+        return replace(run, steps=0, half=True)
+    taught = stage != "teacher" and (work / "teacher").exists()
+    teacher = open_model(work / "teacher") if taught else None
+    return replace(run, teacher=teacher, int8=False, seed=int(stage == "gentle"))
 
 
 def bundle(model, work):
     """Put the model into the package, with the facts of the runs that made it."""
-    teacher, student = (open_model(work / stage).card for stage in RECIPES)
-    training = student.training | {
+    training = {
         "data": f"buildings/train and the towns {', '.join(TOWN_SHARES)}; nairobi is left out",
-        "teacher": {"steps": teacher.training["steps"], "iou": teacher.scores["iou"]},
+        "stages": {
+            stage: {fact: open_model(work / stage).card.training[fact] for fact in FACTS}
+            for stage in ("teacher", "harsh", "gentle")
+            if (work / stage).exists()
+        },
     }
     scores = model.card.scores | {"data": f"buildings/val, taken as {PIXEL_SIZE_M} m"}
     model = with_card(model, training=training, scores=scores, **ORIGIN)
-    shutil.rmtree(BUNDLED / "buildings", ignore_errors=True)
-    (BUNDLED / "buildings").mkdir(parents=True)
+    shutil.rmtree(DEFAULT_MODEL, ignore_errors=True)
+    DEFAULT_MODEL.mkdir(parents=True)
     for path in model.paths:
-        shutil.copy(path, BUNDLED / "buildings")
+        shutil.copy(path, DEFAULT_MODEL)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("stage", choices=["teacher", "student", "bundle"])
+    parser.add_argument("stage", choices=RECIPES)
     parser.add_argument("--data", type=Path, required=True, help="holds buildings/ and towns/")
     parser.add_argument("--work", type=Path, required=True, help="holds each stage's model")
-    parser.add_argument("--minutes", type=float, help="for the teacher or the student")
+    parser.add_argument("--minutes", type=float, help="for every stage but the bundle")
+    parser.add_argument("--batch", type=int, default=HARSH.batch, help="raise it on a GPU")
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
     if (arguments.stage == "bundle") != (arguments.minutes is None):
-        parser.error("give --minutes for the teacher and the student, and not for the bundle")
+        parser.error("give --minutes for every stage but the bundle")
 
-    run = plan(arguments.stage, arguments.data, arguments.work)
-    run = replace(run, minutes=arguments.minutes, threads=os.cpu_count(), memory_mb=32_000)
+    recipe = replace(RECIPES[arguments.stage], batch=arguments.batch)
+    run = plan(arguments.stage, recipe, arguments.data, arguments.work)
+    run = replace(run, minutes=arguments.minutes, threads=arguments.threads)
     folder = arguments.work / arguments.stage
     folder.mkdir(parents=True, exist_ok=True)
     checkpoint = folder.with_suffix(".ckpt")
     model = run.execute(folder, checkpoint, {})
     checkpoint.unlink(missing_ok=True)
-    print(model.card.scores, model.card.training)
+    print(model.card.scores)
     if arguments.stage == "bundle":
         bundle(model, arguments.work)
 

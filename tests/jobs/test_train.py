@@ -47,8 +47,7 @@ def test_a_trained_model_finds_buildings_that_it_has_not_seen(tiles, tmp_path):
     card = open_model(result.model).card
     assert (card.pixel_size_m, card.training["steps"]) == (0.3, 60)
     assert card.training["tile_pixel_size_m"] == 0.3
-    assert "from scratch" in result.started_from
-    assert "from scratch" in card.limitations[0]
+    assert "bundled model's encoder" in result.started_from
     assert card.int8 == (result.scores["iou"] - result.scores["iou_int8"] <= 0.005)
     assert result.report.is_file()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "model"]
@@ -87,6 +86,13 @@ def test_int8_is_dropped_when_it_costs_too_much(tiles, tmp_path, monkeypatch):
     result = landtrace.train("buildings", tiles, tmp_path / "m", steps=1, quiet=True, threads=1)
     assert not result.int8
     assert not (result.model / "model.int8.onnx").exists()
+
+
+def test_a_run_from_scratch_says_so_in_its_card(tiles, tmp_path):
+    settings = {"arch": "fcn", "options": {"depth": 18}, "steps": 1, "batch": 2, **QUICK}
+    result = landtrace.train("buildings", tiles, tmp_path / "m", **settings)
+    assert "from scratch" in result.started_from
+    assert "from scratch" in open_model(result.model).card.limitations[0]
 
 
 def test_a_budget_in_minutes_ends_the_run(tiles, tmp_path):
@@ -152,7 +158,7 @@ def test_a_student_learns_from_a_teacher(tiles, tmp_path):
         ({"minutes": 0}, "more than 0"),
         ({"recipe": "dsnet"}, "train change"),
         ({"recipe": "quick"}, "no recipe 'quick'"),
-        ({"minutes": 1}, "--encoder-weights"),
+        ({"minutes": 1, "arch": "unet"}, "--encoder-weights"),
         ({"recipe": "mdnnet", "options": {"depth": 18}}, "--encoder-weights"),
         ({"arch": "dsnet", "steps": 1}, "two dates"),
         ({"arch": "unet", "start_from": "buildings"}, "is a compact"),

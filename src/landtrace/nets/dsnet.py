@@ -69,7 +69,8 @@ class NAM(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """The features, each scaled by 0 to 1."""
-        return features * torch.sigmoid(self.norm(features) * self.shares()[:, None, None])
+        shares = self.shares().to(features.dtype)  # mixing types would double a step's time
+        return features * torch.sigmoid(self.norm(features) * shares[:, None, None])
 
 
 class SiameseUNetPlusPlus(nn.Module):

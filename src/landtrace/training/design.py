@@ -8,12 +8,14 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
+from timm.models import adapt_input_conv
 
 from landtrace.errors import InputError
 from landtrace.model.card import ModelCard
-from landtrace.model.folder import Model
+from landtrace.model.folder import DEFAULT_MODEL, Model, open_model
 from landtrace.nets import build, check_options
 from landtrace.nets.base import Network
+from landtrace.nets.compact import Compact
 from landtrace.nets.encoders import Encoder, load_pretrained
 from landtrace.nets.stored import ports_of, stored_weights
 from landtrace.training.augment import IGNORE
@@ -21,6 +23,7 @@ from landtrace.training.dataset import Dataset
 from landtrace.training.recipes import RECIPES, Recipe
 
 _COMPACT = Recipe(optimiser="muon", learning_rate=2e-3)
+_FIRST_KERNEL = "body.conv_stem.weight"
 _MARGIN = 64
 _SMALLEST_CROP = 64
 _ROOMY_CROP = 192
@@ -134,6 +137,9 @@ def start_from_pretrained(network: Network, local_file: Path | None, may_lack: b
             )
         return "random weights, as this network has no pretrained encoder"
     missing = ", ".join(load_pretrained(network, local_file))
+    if missing and isinstance(network, Compact):
+        _take_bundled_encoder(network.encoder)
+        return f"the bundled model's encoder: pretrained weights of {missing} could not be had"
     if missing and not may_lack:
         raise InputError(
             f"The pretrained weights of {missing} cannot be downloaded. Give a local file with "
@@ -143,3 +149,10 @@ def start_from_pretrained(network: Network, local_file: Path | None, may_lack: b
     if missing:
         return f"random weights, from scratch: pretrained weights of {missing} could not be had"
     return f"pretrained {', '.join(names)}" + (f" from {local_file.name}" if local_file else "")
+
+
+def _take_bundled_encoder(encoder: Encoder) -> None:
+    weights = stored_weights(open_model(DEFAULT_MODEL))
+    own = {name: weights[f"encoder.{name}"] for name in encoder.state_dict()}
+    own[_FIRST_KERNEL] = adapt_input_conv(encoder.bands, own[_FIRST_KERNEL].float())
+    encoder.load_state_dict(own)

@@ -13,7 +13,7 @@ from landtrace.model.folder import CARD_FILE, Model
 from landtrace.nets.base import Network
 from landtrace.nets.stored import save_network
 from landtrace.training.dataset import Example
-from landtrace.training.export import export_graph, halve_storage, quantise
+from landtrace.training.export import export_graph, quantise
 from landtrace.training.sampling import Crops
 from landtrace.training.validation import Validation, headline, scores, torch_runner, validate
 
@@ -26,15 +26,13 @@ _SMALL_GRAPH_BYTES = 10e6
 def finish(
     network: Network, crops: Crops, val: Sequence[Example], folder: Path, half: bool = False
 ) -> tuple[Model, Validation]:
-    """Write a float model into `folder`; with `half`, its kernels in 16 bits."""
+    """Write a float model into `folder`; with `half`, its weights file in 16 bits."""
     card = crops.card
     validation = validate(torch_runner(network, card), card, val)
     model = Model(folder, card.model_copy(update={"scores": scores(validation.confusion, card)}))
     with progress.task("Exporting"):
         save_network(network, model.weights, half)
         export_graph(network, card, model.graph(int8=False))
-        if half:
-            halve_storage(model.graph(int8=False))
     return with_card(model), validation
 
 

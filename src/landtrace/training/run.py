@@ -13,6 +13,7 @@ from landtrace.report.content import TrainingReport
 from landtrace.report.training import write_training_report
 from landtrace.training import hardware
 from landtrace.training.dataset import Example
+from landtrace.training.export import halve_storage
 from landtrace.training.finish import finish, try_int8, with_card
 from landtrace.training.fit import Budget, Fitter, History, fit
 from landtrace.training.recipes import Recipe
@@ -57,6 +58,8 @@ class Run:
         model = with_card(model, training=self.card.training | self._facts(history, budget))
         if self.int8:
             model = try_int8(model, crops, val, validation, self.threads)
+        if self.half:  # only now, as NNCF cannot read such a graph
+            halve_storage(model.graph(int8=False))
         write_training_report(folder / REPORT_FILE, _report(model, history, validation, inputs))
         return model
 

@@ -21,9 +21,13 @@ from landtrace.training.hardware import precision, to_tensors
 from landtrace.training.sampling import inputs_for
 
 Runner = Callable[[Mapping[str, np.ndarray]], np.ndarray]
-"""From inputs of (N, rows, columns, channels) to probabilities of 0..255, (N, channels, ...)."""
+"""From inputs of (N, rows, columns, channels) to probabilities of 0..255, (N, channels, ...).
+
+One that takes only so many windows at once says so in `batch_size`.
+"""
 
 _WORST_KEPT = 6
+_BATCH_PIXELS = 384 * 384
 
 
 @dataclass(frozen=True)
@@ -113,8 +117,16 @@ def _blend(run: Runner, card: ModelCard, inputs: Mapping[str, np.ndarray]) -> np
     size, stride = card.window, card.output_stride
     down, across = (BlendedAxis(side, card) for side in inputs["image"].shape[:2])
     total = np.zeros((card.outputs, down.length // stride, across.length // stride), np.float32)
-    for top, left in product(down.starts(), across.starts()):
-        window = {name: each[None, top:, left:][:, :size, :size] for name, each in inputs.items()}
-        part = total[:, top // stride :, left // stride :][:, : size // stride, : size // stride]
-        part += run(window)[0] * np.outer(down.weights(top), across.weights(left))
+    corners = list(product(down.starts(), across.starts()))
+    count = getattr(run, "batch_size", max(1, _BATCH_PIXELS // size**2))
+    for group in (corners[first : first + count] for first in range(0, len(corners), count)):
+        windows = {
+            name: np.stack([each[top:, left:][:size, :size] for top, left in group])
+            for name, each in inputs.items()
+        }
+        for (top, left), planes in zip(group, run(windows), strict=True):
+            part = total[:, top // stride :, left // stride :][
+                :, : len(planes[0]), : len(planes[0])
+            ]
+            part += planes * np.outer(down.weights(top), across.weights(left))
     return total
