@@ -12,11 +12,11 @@ from landtrace.compare.likeness import is_blank, likeness
 from landtrace.compare.regions import Components, Region, widen, without_slivers
 
 # The other date lacks a building if its mean probability there is below this.
-ABSENT = 0.35
-# The least certainty that is reported as a change, of a whole building and of a part.
-CERTAIN, CERTAIN_OF_PART = 0.2, 0.4
+ABSENT = 0.3
+# The least certainty that is reported as a change, of a building, a part, and a height.
+CERTAIN, CERTAIN_OF_PART, CERTAIN_OF_HEIGHT = 0.45, 0.6, 0.2
 # Likeness up to which places are unrelated, and from which they are the same.
-UNRELATED, ALIKE = 0.25, 0.5
+UNRELATED, ALIKE = 0.1, 0.6
 # A trained model is overruled only by pictures that are all but identical.
 IDENTICAL = 0.8
 # Metres: a narrower part of a building is a leaning wall or a loose outline.
@@ -111,7 +111,7 @@ def changes_of_height(evidence: Evidence, known: list[Change], min_area: float) 
             # A crown that grew over a roof is rough; a storey lifts it evenly.
             low, middle, high = np.percentile(np.abs(region.of(evidence.rise)), (25, 50, 75))
             confidence = roofed[number] * min(middle / 2.5, 1) * (low / high)
-            if confidence >= CERTAIN:
+            if confidence >= CERTAIN_OF_HEIGHT:
                 changes.append(Change(region, Code.ALTERED, confidence, strength))
     return changes
 

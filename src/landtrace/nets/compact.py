@@ -75,9 +75,8 @@ class HeightBranch(nn.Module):
         self.joins = nn.ModuleList(conv_bn(own, image, 1) for image, own in pairs)
 
     def forward(self, levels: list[Tensor], height: Tensor) -> list[Tensor]:
-        """The image's levels with height fused in."""
-        known = (height + 1).clamp(0, 1)
-        features = self.stem(torch.cat([normalise_height(height), known], dim=1))
+        """The image's levels, fused with two channels: the height, and whether it is known."""
+        features = self.stem(height)
         fused = list(levels)
         for index, (stage, join) in enumerate(zip(self.stages, self.joins, strict=True)):
             features = stage(features)
@@ -137,7 +136,8 @@ class Compact(Network):
         levels = self._encode(image) if before is None else self._compare(image, before)
         if self.heights is not None:
             assert height is not None
-            levels = self.heights(levels, self._magnified(height))
+            channels = torch.cat([normalise_height(height), (height + 1).clamp(0, 1)], dim=1)
+            levels = self.heights(levels, self._magnified(channels))
         return self.decoder([*levels[:-1], self.context(levels[-1])])
 
     def _encode(self, image: Tensor) -> list[Tensor]:

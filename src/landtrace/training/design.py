@@ -22,7 +22,7 @@ from landtrace.training.augment import IGNORE
 from landtrace.training.dataset import Dataset
 from landtrace.training.recipes import RECIPES, Recipe
 
-_COMPACT = Recipe(optimiser="muon", learning_rate=2e-3)
+_NARROW = Recipe(optimiser="muon", learning_rate=2e-3)
 _FIRST_KERNEL = "body.conv_stem.weight"
 _MARGIN = 64
 _SMALLEST_CROP = 64
@@ -44,8 +44,8 @@ def everyday_recipe(
     architecture: str, options: Mapping[str, Any], dataset: Dataset, tuning: bool
 ) -> Recipe:
     """The default recipe, with crops no larger than the examples and a gentler rate for tuning."""
-    # Muon's cost grows with the cube of the width, which only `compact` keeps small.
-    recipe = _COMPACT if architecture == "compact" else Recipe()
+    # Muon's cost grows with the cube of the width, which is too much for those with a ResNet.
+    recipe = Recipe() if "depth" in options or architecture == "teacher" else _NARROW
     largest = max(max(example.shape) for example in dataset.train)
     crop = min(recipe.crop // options.get("magnify", 1), max(_SMALLEST_CROP, largest // 32 * 32))
     return replace(recipe, crop=crop, learning_rate=recipe.learning_rate / (2 if tuning else 1))

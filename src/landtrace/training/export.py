@@ -65,20 +65,31 @@ def quantise(float_path: Path, path: Path, crops: Iterable[dict[str, np.ndarray]
     import nncf
 
     nncf.set_log_level(logging.ERROR)
-    samples = list(crops)
+    samples, model = list(crops), onnx.load(float_path)
+    # Eight bits would round attention weights to nothing, and heights to steps of a kerb or more.
+    in_float = nncf.Scope(names=_height_preparation(model), types=["MatMul"], validate=False)
     # Seven-bit weights cannot overflow on AVX2, so every processor gives the same answer.
     advanced = nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE)
     with redirect_stdout(io.StringIO()):  # its progress bars
         quantised = nncf.quantize(
-            onnx.load(float_path),
+            model,
             nncf.Dataset(samples),
             subset_size=len(samples),
             preset=nncf.QuantizationPreset.MIXED,
             advanced_parameters=advanced,
-            # Attention weights are thousandths, which eight bits would round to nothing.
-            ignored_scope=nncf.Scope(types=["MatMul"], validate=False),
+            ignored_scope=in_float,
         )
     onnx.save(quantised, path)
+
+
+def _height_preparation(model: onnx.ModelProto) -> list[str]:
+    """The nodes between the height and the first convolution that reads it."""
+    reached, names = {"height"}, []
+    for node in model.graph.node:
+        if node.op_type not in ("Conv", "Shape") and reached.intersection(node.input):
+            reached.update(node.output)
+            names.append(node.name)
+    return names
 
 
 def halve_storage(path: Path) -> None:

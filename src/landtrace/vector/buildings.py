@@ -24,7 +24,7 @@ from landtrace.vector.walls import MAX_OVERSHOOT
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 # Square metres. Smaller buildings are dropped by default, and smaller courtyards always filled.
-MIN_AREA = 4.0
+MIN_AREA, _MIN_COURTYARD = 8.0, 4.0
 # Cells along the side of a block.
 BLOCK = 1024
 
@@ -120,7 +120,7 @@ class _Tracer:
         area = cracks.rings.area(points) * cell_area
         # Squaring gives a small building back its corners, and with them some of its area.
         large = np.isin(cracks.label, cracks.label[area > self.min_area * 0.75])
-        kept = large & ((area > 0) | (area < -MIN_AREA))
+        kept = large & ((area > 0) | (area < -_MIN_COURTYARD))
         if not kept.any():
             return nothing
         outlines = Outlines(points, cracks.twin, cracks.rings, cracks.label).select(kept)
