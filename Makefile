@@ -20,8 +20,10 @@ $(BIN)/pip:
 
 .venv/.base: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e .
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q torch==2.14.1 torchvision==0.29.1 -e '.[train,cluster,dev]'
+	$(BIN)/python -m compileall -q src
 	touch $@
