@@ -52,7 +52,8 @@ ORIGIN = {
         "It learned shared walls from 2,000 footprints in four towns, and merges terraced "
         "houses whose roofs look alike.",
         "It misses sheds of a few square metres and roofs under trees.",
-        "It has seen no labelled snow, and no panchromatic imagery but colour imagery made grey.",
+        "It misses some large grey or green roofs, and takes some car parks for buildings.",
+        "It is poor on panchromatic imagery, having seen only colour imagery made grey.",
     ],
 }
 
