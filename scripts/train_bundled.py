@@ -2,7 +2,8 @@
 
 harsh: fit `compact` under strong augmentation, so that it carries over to other places.
 gentle: go on with crops more like real imagery.
-bundle: store it in 16 bits, add INT8, and write its card. Only this needs OpenVINO.
+plain: end on crops that are hardly changed at all.
+bundle: settle batch norm and the threshold, store it in 16 bits, add INT8, and write its card.
 teacher: optional, for a GPU. If it is run first, the other stages learn from it too.
 """
 
@@ -10,16 +11,21 @@ import argparse
 import os
 import shutil
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+
+import torch
+from torch.optim.swa_utils import update_bn
 
 from landtrace.model.folder import DEFAULT_MODEL, open_model
 from landtrace.scene.source import Declared
 from landtrace.training import design
 from landtrace.training.dataset import open_dataset
 from landtrace.training.finish import with_card
+from landtrace.training.hardware import to_tensors
 from landtrace.training.recipes import Recipe
 from landtrace.training.run import Run
-from landtrace.training.sampling import Pool
+from landtrace.training.sampling import Crops, Pool
 
 PIXEL_SIZE_M = 0.3
 TOWN_SHARES = {"banepa": 0.11, "zanzibar": 0.06, "kampala": 0.035, "catanduanes": 0.025}
@@ -27,14 +33,19 @@ TOWN_SHARES = {"banepa": 0.11, "zanzibar": 0.06, "kampala": 0.035, "catanduanes"
 # mostly enlarged. The towns are at a known 0.3 m.
 HARSH = Recipe("muon", learning_rate=1.5e-3, weight_decay=0.03, colour=0.6, zoom=(0.75, 1.9))
 GENTLE = replace(HARSH, learning_rate=1e-3, colour=0.45, mix=0.1, zoom=(0.85, 1.6))
+PLAIN = replace(GENTLE, learning_rate=4e-4, colour=0.25, mix=0, angles=False, zoom=(0.9, 1.3))
 RECIPES = {
     "teacher": replace(HARSH, learning_rate=1e-3, crop=384),
     "harsh": HARSH,
     "gentle": GENTLE,
+    "plain": PLAIN,
     "bundle": replace(HARSH, zoom=GENTLE.zoom),
 }
-TOWN_ZOOMS = {HARSH.zoom: (0.65, 1.5), GENTLE.zoom: (0.75, 1.35)}
-STARTS_FROM = {"gentle": "harsh", "bundle": "gentle"}
+TOWN_ZOOMS = {HARSH.zoom: (0.65, 1.5), GENTLE.zoom: (0.75, 1.35), PLAIN.zoom: (0.85, 1.2)}
+STARTS_FROM = {"gentle": "harsh", "plain": "gentle", "bundle": "plain"}
+# Logits. On every eighth training tile, IoU is highest with about this much more building.
+BUILDING_BIAS = 0.4
+SEEDS = {"gentle": 1, "plain": 2}
 FACTS = ("steps", "seconds", "device", "precision", "seed")
 ORIGIN = {
     "licence": "CC BY 4.0, with the credits; the footprints that it learned from are under ODbL",
@@ -79,10 +90,21 @@ def plan(stage, recipe, data, work):
         design.start_from_pretrained(network, None, may_lack=False)
     run = Run(network, card, recipe, pools, tiles.val, memory_mb=16_000)
     if stage == "bundle":
+        settle(run)
         return replace(run, steps=0, half=True)
     taught = stage != "teacher" and (work / "teacher").exists()
     teacher = open_model(work / "teacher") if taught else None
-    return replace(run, teacher=teacher, int8=False, seed=int(stage == "gentle"))
+    return replace(run, teacher=teacher, int8=False, seed=SEEDS.get(stage, 0))
+
+
+@torch.no_grad()
+def settle(run):
+    """Take batch norm's statistics from unchanged imagery, and even out misses and false alarms."""
+    pools = [replace(pool, zoom=None) for pool in run.pools]
+    crops = Crops(pools, run.card, replace(PLAIN, colour=0), seed=5, cache_mb=2000)
+    batches = islice(crops.batches(16, first=0, stride=1, threads=1), 50)
+    update_bn((to_tensors(batch, "cpu")["image"] for batch in batches), run.network)
+    run.network.head[0].bias[:4] += BUILDING_BIAS
 
 
 def bundle(model, work):
@@ -91,7 +113,7 @@ def bundle(model, work):
         "data": f"buildings/train and the towns {', '.join(TOWN_SHARES)}; nairobi is left out",
         "stages": {
             stage: {fact: open_model(work / stage).card.training[fact] for fact in FACTS}
-            for stage in ("teacher", "harsh", "gentle")
+            for stage in ("teacher", "harsh", "gentle", "plain")
             if (work / stage).exists()
         },
     }
