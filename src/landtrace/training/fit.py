@@ -36,9 +36,9 @@ _REST = 40
 
 @dataclass(frozen=True)
 class Budget:
-    """How long to fit, and on what. One of `steps` and `seconds` is set."""
+    """How long to fit, and on what. `seconds`, if set, holds in place of `steps`."""
 
-    steps: int | None
+    steps: int
     seconds: float | None
     device: torch.device
     processes: int
@@ -213,7 +213,7 @@ def fit(fitter: Fitter) -> History:
         progress.say(f"Going on from step {fitter.history.steps}.")
     if share_done(fitter.history, fitter.budget) < 1:
         for network in (fitter.network, *fitter.teachers):
-            network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            network.to(memory_format=torch.channels_last)
         with _lightning_hushed(), ExitStack() as ending:
             ending.callback(fitter.close)
             trainer = _trainer(fitter)

@@ -74,8 +74,8 @@ class Run:
             memory_mb = (self.memory_mb or memory_mb) / self.processes - hardware.LIBRARIES_MB
         each = max(1, recipe.batch // self.processes)
         at_once = hardware.crops_that_fit(self.network, self.card, each, memory_mb)
-        length = (None, 60 * self.minutes) if self.minutes else (steps, None)
-        return Budget(*length, device, self.processes, self.threads, at_once)
+        seconds = 60 * self.minutes if self.minutes else None
+        return Budget(steps, seconds, device, self.processes, self.threads, at_once)
 
     def _facts(self, history: History, budget: Budget) -> dict[str, object]:
         return {

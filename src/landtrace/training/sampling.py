@@ -95,7 +95,7 @@ class Crops:
     def _choose(self, crops_so_far: int, random: np.random.Generator) -> int:
         if len(self.examples) > self.resident:
             # Draw from a slowly moving stretch of one endless sequence, which the cache can hold.
-            place = crops_so_far // _CROPS_PER_READ + random.integers(self.resident)
+            place = crops_so_far // _CROPS_PER_READ + int(random.integers(self.resident))
             random = np.random.default_rng([self.seed, 1, place])
         return int(np.searchsorted(self.cumulative, random.random() * self.cumulative[-1], "right"))
 

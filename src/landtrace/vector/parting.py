@@ -10,7 +10,7 @@ from rasterio.windows import Window
 from landtrace.scene.layer import Layer
 
 # A cell is wall when the edge channel is above this, out of 255.
-WALL_LEVEL = 165
+WALL_LEVEL = 140
 # Cells. Building this far from any roof's inside stands by itself; growth ends at twice that.
 REACH = 8
 # Cells read around a block at first. The margin grows for buildings that need more.
