@@ -39,7 +39,7 @@ RECIPES = {
     "harsh": HARSH,
     "gentle": GENTLE,
     "plain": PLAIN,
-    "bundle": replace(HARSH, zoom=GENTLE.zoom),
+    "bundle": PLAIN,
 }
 TOWN_ZOOMS = {HARSH.zoom: (0.65, 1.5), GENTLE.zoom: (0.75, 1.35), PLAIN.zoom: (0.85, 1.2)}
 STARTS_FROM = {"gentle": "harsh", "plain": "gentle", "bundle": "plain"}

@@ -89,7 +89,7 @@ def test_a_rare_class_is_in_many_crops():
 
 def test_an_optional_height_is_sometimes_withheld():
     heights = crops([tile()], replace(RECIPE, mix=0), height="optional").batch(0, 100)["height"]
-    assert 0.08 < (heights < 0).all(axis=(1, 2, 3)).mean() < 0.35
+    assert 0.15 < (heights < 0).all(axis=(1, 2, 3)).mean() < 0.45
 
 
 def test_a_shared_wall_is_an_edge_only_when_the_labels_show_it():

@@ -64,10 +64,11 @@ def doubling_head(channels: int, outputs: int) -> nn.Sequential:
 class HeightBranch(nn.Module):
     """A light encoder of height that gates the image's features, as in MSFAFNet, and joins them."""
 
-    def __init__(self) -> None:
+    def __init__(self, magnify: int) -> None:
         super().__init__()
         widths = (16, 16, 32, 48)
-        self.stem = conv_bn_relu(2, widths[0], stride=2)
+        # A shorter stride does for enlarging the heights, which would cost more than the branch.
+        self.stem = conv_bn_relu(2, widths[0], stride=2 // magnify)
         self.stages = nn.ModuleList(conv_bn_relu(*pair, stride=2) for pair in pairwise(widths))
         pairs = list(zip(_CHANNELS, widths[1:], strict=False))
         # The finest level has no gate: one there would cost as much as all the rest of the branch.
@@ -107,7 +108,7 @@ class Compact(Network):
         self.magnify = magnify
         self.encoder = Encoder(_ENCODER, ports.bands, out_indices=(1, 2, 3, 4))
         del self.encoder.body.blocks[-1]  # 960 channels that only a classifier needs
-        self.heights = HeightBranch() if ports.height else None
+        self.heights = HeightBranch(magnify) if ports.height else None
         self.compare = (
             nn.ModuleList(conv_bn_relu(2 * width, width, 1) for width in _CHANNELS)
             if ports.two_dates
@@ -137,7 +138,7 @@ class Compact(Network):
         if self.heights is not None:
             assert height is not None
             channels = torch.cat([normalise_height(height), (height + 1).clamp(0, 1)], dim=1)
-            levels = self.heights(levels, self._magnified(channels))
+            levels = self.heights(levels, channels)
         return self.decoder([*levels[:-1], self.context(levels[-1])])
 
     def _encode(self, image: Tensor) -> list[Tensor]:

@@ -125,8 +125,8 @@ def roughen_height(height: np.ndarray, random: np.random.Generator) -> np.ndarra
 def withhold_height(height: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """The heights, now and then with a hole or all unknown, so that a model can do without."""
     draw = random.random()
-    if draw > 0.35:
+    if draw > 0.42:
         return height
     kept = height.copy()
-    kept[_box(len(height), random) if draw > 0.2 else ...] = UNKNOWN_HEIGHT
+    kept[_box(len(height), random) if draw > 0.28 else ...] = UNKNOWN_HEIGHT
     return kept

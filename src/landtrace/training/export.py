@@ -63,13 +63,19 @@ def quantise(float_path: Path, path: Path, crops: Iterable[dict[str, np.ndarray]
     os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1")
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # "No CUDA runtime"
     import nncf
+    from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
     nncf.set_log_level(logging.ERROR)
     samples, model = list(crops), onnx.load(float_path)
     # Eight bits would round attention weights to nothing, and heights to steps of a kerb or more.
     in_float = nncf.Scope(names=_height_preparation(model), types=["MatMul"], validate=False)
-    # Seven-bit weights cannot overflow on AVX2, so every processor gives the same answer.
-    advanced = nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE)
+    advanced = nncf.AdvancedQuantizationParameters(
+        # Seven-bit weights cannot overflow on AVX2, so every processor gives the same answer.
+        overflow_fix=nncf.OverflowFix.ENABLE,
+        # Whole ranges, so that bright roofs are not clipped. Correcting biases only adds noise.
+        activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX,
+        disable_bias_correction=True,
+    )
     with redirect_stdout(io.StringIO()):  # its progress bars
         quantised = nncf.quantize(
             model,

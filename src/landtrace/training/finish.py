@@ -18,7 +18,7 @@ from landtrace.training.sampling import Crops
 from landtrace.training.validation import Validation, headline, scores, torch_runner, validate
 
 MAX_INT8_LOSS = 0.005
-_CALIBRATION_CROPS = 48
+_CALIBRATION_CROPS = 32
 _FEWEST_CROPS = 8
 _SMALL_GRAPH_BYTES = 10e6
 
