@@ -6,6 +6,7 @@ import pytest
 
 from landtrace.model.card import ModelCard
 from landtrace.scene.classes import BUILDING_CLASSES
+from landtrace.scene.legend import UNLABELLED
 from landtrace.training import augment
 from landtrace.training.example import Labelled
 from landtrace.training.recipes import Recipe
@@ -55,7 +56,7 @@ def crops(tiles, recipe=RECIPE, seed=0, cache_mb=100, **fields):
 @pytest.mark.parametrize("seed", range(5))
 def test_labels_and_heights_stay_on_their_pixels(seed):
     batch = crops([tile(seed)], replace(RECIPE, colour=0), seed, height="required").batch(0, 16)
-    labelled, roofs = batch["target"] != augment.IGNORE, batch["target"] == 1
+    labelled, roofs = batch["target"] != UNLABELLED, batch["target"] == 1
     assert roofs.any()
     assert ((batch["image"][..., 0] > 137) == roofs)[labelled].mean() > 0.99
     assert ((batch["height"][..., 0] > 3) == roofs)[labelled].mean() > 0.99

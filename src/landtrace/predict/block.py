@@ -12,10 +12,9 @@ from landtrace.model.folder import Model
 from landtrace.predict.plan import BlendedAxis, Block
 from landtrace.predict.store import NOTHING, pack
 from landtrace.scene.grid import Grid
-from landtrace.scene.scene import Sample, Scene
+from landtrace.scene.scene import UNKNOWN_HEIGHT, Sample, Scene
 
 PROBABILITIES = "probabilities"
-UNKNOWN_HEIGHT = -1.0
 
 Infer = Callable[[Mapping[str, np.ndarray]], np.ndarray]
 

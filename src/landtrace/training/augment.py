@@ -5,12 +5,13 @@ import math
 import cv2
 import numpy as np
 
-IGNORE = 255
-UNKNOWN_HEIGHT = -1.0
+from landtrace.scene.legend import UNLABELLED
+from landtrace.scene.scene import UNKNOWN_HEIGHT
+
 PICTURES = ("image", "before")
 
 Planes = dict[str, np.ndarray]
-_OUTSIDE = {"target": IGNORE, "height": UNKNOWN_HEIGHT}
+_OUTSIDE = {"target": UNLABELLED, "height": UNKNOWN_HEIGHT}
 _SMOOTH = (*PICTURES, "height")
 
 

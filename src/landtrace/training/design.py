@@ -18,7 +18,7 @@ from landtrace.nets.base import Network
 from landtrace.nets.compact import Compact
 from landtrace.nets.encoders import Encoder, load_pretrained
 from landtrace.nets.stored import ports_of, stored_weights
-from landtrace.training.augment import IGNORE
+from landtrace.scene.legend import UNLABELLED
 from landtrace.training.dataset import Dataset
 from landtrace.training.recipes import RECIPES, Recipe
 
@@ -68,7 +68,7 @@ def _has_tiny_objects(dataset: Dataset) -> bool:
     reach = np.ones((5, 5), np.uint8)
     for index in range(len(dataset.classes)):
         target = max(dataset.train, key=lambda example: example.counts[index]).read().target
-        near_other = cv2.dilate(((target != index) & (target != IGNORE)).view(np.uint8), reach)
+        near_other = cv2.dilate(((target != index) & (target != UNLABELLED)).view(np.uint8), reach)
         if near_other[target == index].sum() > 0.6 * (target == index).sum():
             return True
     return False

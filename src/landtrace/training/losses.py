@@ -7,7 +7,7 @@ from torch import Tensor
 from landtrace.model.card import ModelCard
 from landtrace.nets.base import enlarge
 from landtrace.nets.blocks import normalise_height
-from landtrace.training.augment import IGNORE
+from landtrace.scene.legend import UNLABELLED
 from landtrace.training.sampling import EDGE, MAYBE_EDGE
 
 _EDGE_WEIGHT = 0.7
@@ -24,10 +24,10 @@ def label_loss(logits: Tensor, batch: dict[str, Tensor], card: ModelCard, dice: 
     if card.task == "landcover":
         loss = _classes(logits[:, : card.outputs], target, dice)
     else:
-        loss = _binary(logits[:, 0], target == 1, (target != IGNORE).float(), dice)
+        loss = _binary(logits[:, 0], target == 1, (target != UNLABELLED).float(), dice)
     if card.task == "buildings":
         edge = batch["edge"]
-        weights = torch.where(edge == MAYBE_EDGE, _MAYBE_EDGE_WEIGHT, (edge != IGNORE).float())
+        weights = torch.where(edge == MAYBE_EDGE, _MAYBE_EDGE_WEIGHT, (edge != UNLABELLED).float())
         loss = loss + _EDGE_WEIGHT * _binary(logits[:, 1], edge == EDGE, weights, dice)
     if logits.shape[1] > card.outputs:
         loss = loss + _HEIGHT_WEIGHT * _guessed_height(logits[:, -1:], batch)
@@ -63,7 +63,7 @@ def _cell_sums(plane: Tensor, cell: int) -> Tensor:
 
 
 def _classes(logits: Tensor, target: Tensor, dice: bool) -> Tensor:
-    labelled = target != IGNORE
+    labelled = target != UNLABELLED
     logs = logits.log_softmax(1)
     index = (target * labelled).long()
     right = logs.gather(1, index[:, None])[:, 0]

@@ -12,8 +12,10 @@ import cv2
 import numpy as np
 
 from landtrace.model.card import ModelCard
+from landtrace.scene.legend import UNLABELLED
+from landtrace.scene.scene import UNKNOWN_HEIGHT
 from landtrace.training import augment
-from landtrace.training.augment import IGNORE, PICTURES, Planes
+from landtrace.training.augment import PICTURES, Planes
 from landtrace.training.dataset import Example
 from landtrace.training.recipes import Recipe
 
@@ -161,7 +163,7 @@ class Crops:
 
 def inputs_for(card: ModelCard, inputs: Planes) -> Planes:
     """Those of an example's inputs that the model reads; missing heights are unknown."""
-    unknown = np.full((*inputs["image"].shape[:2], 1), augment.UNKNOWN_HEIGHT, np.float32)
+    unknown = np.full((*inputs["image"].shape[:2], 1), UNKNOWN_HEIGHT, np.float32)
     return {name: inputs.get(name, unknown) for name in card.inputs}
 
 
@@ -172,5 +174,5 @@ def edges(target: np.ndarray, instances: np.ndarray | None) -> np.ndarray:
     outline = cv2.morphologyEx(ids, cv2.MORPH_GRADIENT, _EDGE_REACH) > 0
     kinds = inside * np.uint8(MAYBE_EDGE if instances is None else NO_EDGE)
     kinds[outline] = EDGE
-    kinds[cv2.dilate(target, _EDGE_REACH) == IGNORE] = IGNORE
+    kinds[cv2.dilate(target, _EDGE_REACH) == UNLABELLED] = UNLABELLED
     return kinds
