@@ -61,12 +61,13 @@ def test_blended_windows_leave_no_seam(tmp_path, shape):
     picture = PICTURE[: shape[0], : shape[1]]
     scene = scene_of(tmp_path / "a.tif", picture)
     model = open_model(tiny_model(tmp_path / "blend", "landcover", blend=True, window=128))
-    prediction = run(scene, model, tmp_path / "one", previews=True, shrink=2)
+    prediction = run(scene, model, tmp_path / "one", previews=True, grays=True)
     expected = one_pass(open_model(tiny_model(tmp_path / "plain", "landcover")), picture)
     assert cv2.absdiff(whole(prediction), expected).max() <= 2
     assert np.array_equal(whole(prediction), whole(run(scene, model, tmp_path / "two", 2)))
     halved = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    assert np.array_equal(whole(prediction.previews["image"]), halved)
+    assert np.abs(whole(prediction.grays["image"])[..., 0] - halved.mean(axis=2)).max() < 1
+    assert np.array_equal(whole(prediction.previews["image"]), picture)
 
 
 def test_the_bundled_model_gives_the_same_pixels_on_any_threads(tmp_path):

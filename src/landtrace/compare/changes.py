@@ -14,9 +14,9 @@ from landtrace.compare import dates
 from landtrace.compare.dates import Change, Code, Date, Evidence
 from landtrace.compare.heights import height_change
 from landtrace.compare.regions import widen
+from landtrace.predict.run import Prediction
 from landtrace.predict.store import BlockLayer, store
 from landtrace.predict.work import Work
-from landtrace.scene.coregister import brightness
 from landtrace.scene.grid import Grid
 from landtrace.scene.layer import Layer, Patch, digest, occupied
 from landtrace.scene.resample import resample
@@ -43,9 +43,10 @@ class Changes:
 
     def codes(self, grid: Grid) -> np.ndarray:
         """The `Code` of each pixel of any grid, as (rows, columns, 1)."""
-        inside = self.layer.channel(_STRENGTH).read(grid).values > 127
-        if not inside.any():
-            return inside.view(np.uint8)
+        strength = self.layer.channel(_STRENGTH)
+        if strength.read_window(self.layer.grid.window_of(grid)).values.max() == 0:
+            return np.zeros((*grid.shape, 1), np.uint8)
+        inside = strength.read(grid).values > 127
         read = self.layer.channel(_CODE).read_window
         return resample(read, self.layer.grid, grid, nearest=True).values * inside
 
@@ -95,16 +96,22 @@ class Changes:
 
 @dataclass(frozen=True)
 class Observation:
-    """One date: a small copy of its imagery, and its building probabilities if there are any."""
+    """One date: its brightness, and perhaps its building probabilities and a report's picture."""
 
-    picture: Layer
+    gray: Layer
     buildings: Layer | None
+    preview: Layer | None
+
+    @classmethod
+    def of(cls, prediction: Prediction, name: str, buildings: Layer | None) -> "Observation":
+        """The date that was the input of this name."""
+        return cls(prediction.grays[name], buildings, prediction.previews.get(name))
 
     def read(self, grid: Grid) -> tuple[Date, np.ndarray]:
         """The date on a grid, and where its probabilities are valid."""
         found = self.buildings.read(grid) if self.buildings else Patch.empty(grid.shape, 2, "u1")
         building, edge = cv2.split(found.values)
-        return Date(building, edge, lambda: brightness(self.picture.read(grid).values)), found.valid
+        return Date(building, edge, lambda: self.gray.read(grid).values[..., 0]), found.valid
 
 
 @dataclass(frozen=True)

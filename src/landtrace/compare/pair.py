@@ -1,6 +1,7 @@
 """Two dates of one place: laid on each other, run through the models, and compared."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from rasterio.windows import Window
@@ -18,17 +19,15 @@ from landtrace.scene.pairing import name_of
 from landtrace.scene.scene import Scene
 from landtrace.scene.views import Confined, Shifted
 
-# The imagery is kept this many times as coarse as the network saw it, to compare its looks.
-_PICTURE_SHRINK = 2
-
 
 @dataclass(frozen=True)
 class Settings:
-    """What the user may choose of a comparison. `surfaces` are the earlier and the later DSM."""
+    """What the user may choose. `surfaces` are the two DSMs, and `previews` are for a report."""
 
     threshold: float
     min_area: float
     surfaces: tuple[Layer, Layer] | None = None
+    previews: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,8 +90,8 @@ def moved(scene: Scene, field: ShiftField) -> Scene:
 def compare_buildings(scene: Scene, model: Model, settings: Settings, work: Work) -> Comparison:
     """Find change with no change labels: map the buildings of each date, and compare them."""
     dates = _dates(scene, scene.blocks(scene.grid, _cell(scene.image)))
-    found = [predict(date, model, work, previews=True, shrink=_PICTURE_SHRINK) for date in dates]
-    before, after = (Observation(each.previews["image"], each) for each in found)
+    found = [predict(date, model, work, settings.previews, grays=True) for date in dates]
+    before, after = (Observation.of(each, "image", each) for each in found)
     judge = Judge(before, after, None, settings.surfaces, settings.threshold, settings.min_area)
     changes = judge.run(found[1], work)
     layer = changes.layer
@@ -107,7 +106,7 @@ def compare_ground(
 
     That model runs only around the changes, unless heights make every roof of interest.
     """
-    changed = predict(scene, model, work, previews=True, shrink=_PICTURE_SHRINK)
+    changed = predict(scene, model, work, settings.previews, grays=True)
     buildings: list[Prediction | None] = [None, None]
     if typist is not None:
         windows = scene.blocks(scene.grid, _cell(scene.image))
@@ -115,7 +114,7 @@ def compare_ground(
             windows = _around_changes(changed, settings.threshold, scene.grid, work)
         if windows:
             buildings = [predict(date, typist[1], work) for date in _dates(typist[0], windows)]
-    before, after = map(Observation, (changed.previews[n] for n in ("before", "image")), buildings)
+    before, after = map(partial(Observation.of, changed), ("before", "image"), buildings)
     judge = Judge(before, after, changed, settings.surfaces, settings.threshold, settings.min_area)
     return Comparison(scene, judge.run(changed, work), judge, changed, ((changed, scene),))
 

@@ -97,7 +97,7 @@ def change(
         "change", output, shared, inputs=paths, probability=probability, stems=tiles or None
     ) as job:
         base = MapJob(job, opened, after, Heights(), None, started, notes)
-        run = _Run(base, Settings(threshold, least))
+        run = _Run(base, Settings(threshold, least, previews=bool(job.report and not tiles)))
         if tiles:
             run.write_tiles(tiles)
         else:
@@ -283,7 +283,7 @@ def _view(raster: Path, found: Comparison, named: bool) -> View:
         image=found.scene.image,
         result=open_raster(raster, nearest=True),
         before=found.scene.before,
-        preview=found.judge.after.picture,
-        before_preview=found.judge.before.picture,
+        preview=found.judge.after.preview,
+        before_preview=found.judge.before.preview,
         name=raster.stem if named else "",
     )

@@ -6,6 +6,7 @@ memory. So the decoder is dense and narrow, and does no work above a quarter of 
 
 from collections.abc import Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import Literal
 
 import torch
@@ -21,6 +22,34 @@ from landtrace.nets.msfafnet import GCAM, HeightGate
 _ENCODER = "mobilenetv4_conv_small.e2400_r224_in1k"
 _CHANNELS = (32, 64, 96, 128)  # at strides 4, 8, 16 and 32
 _BLOCKS = (1, 1, 2)
+_LARGEST_GAIN = 2.0
+# Three neighbours in a bilinearly doubled row, as shares of three in the row itself.
+_DOUBLING = ((0.75, 0.25, 0), (0.25, 0.75, 0), (0, 0.75, 0.25))
+
+
+class MobileNet(Encoder):
+    """MobileNetV4's levels at strides 4 to 32."""
+
+    def __init__(self, bands: int) -> None:
+        super().__init__(_ENCODER, bands, out_indices=(1, 2, 3, 4))
+        del self.body.blocks[-1]  # 960 channels that only a classifier needs
+
+    def load_pretrained(self, local_file: Path | None) -> None:
+        """Take ImageNet's weights, with the levels brought to one scale."""
+        super().load_pretrained(local_file)
+        self.even_out()
+
+    @torch.no_grad()
+    def even_out(self) -> None:
+        """Limit what each block adds to its level.
+
+        ImageNet leaves some channels at stride 16 forty times as strong as the rest. They would
+        drown what the decoder adds to them, and leave the rest only a few of INT8's steps.
+        """
+        for name, norm in self.body.named_modules():
+            if name.endswith("pw_proj.bn"):
+                norm.weight.clamp_(-_LARGEST_GAIN, _LARGEST_GAIN)
+                norm.bias.zero_()
 
 
 class Residual(nn.Module):
@@ -106,8 +135,7 @@ class Compact(Network):
             raise InputError("The option learn_height needs heights. Give --ndsm or --dsm.")
         self.global_context = context
         self.magnify = magnify
-        self.encoder = Encoder(_ENCODER, ports.bands, out_indices=(1, 2, 3, 4))
-        del self.encoder.body.blocks[-1]  # 960 channels that only a classifier needs
+        self.encoder = MobileNet(ports.bands)
         self.heights = HeightBranch(magnify) if ports.height else None
         self.compare = (
             nn.ModuleList(conv_bn_relu(2 * width, width, 1) for width in _CHANNELS)
@@ -144,7 +172,7 @@ class Compact(Network):
     def _encode(self, image: Tensor) -> list[Tensor]:
         # No normalising: the first batch norm does it, and INT8 then takes the bytes as they are.
         body = self.encoder.body
-        features = body.act1(body.bn1(body.conv_stem(self._magnified(image))))
+        features = body.act1(body.bn1(self._stem(image)))
         levels = []
         for stage in body.blocks:
             features = stage(features)
@@ -162,7 +190,10 @@ class Compact(Network):
             for merge, (one, other) in zip(self.compare, pairs, strict=True)
         ]
 
-    def _magnified(self, layer: Tensor) -> Tensor:
+    def _stem(self, image: Tensor) -> Tensor:
+        stem = self.encoder.body.conv_stem
         if self.magnify == 1:
-            return layer
-        return F.interpolate(layer, scale_factor=float(self.magnify), mode="bilinear")
+            return stem(image)
+        # Doubling the image and then striding by two is one convolution of the image as it is.
+        taps = stem.weight.new_tensor(_DOUBLING)
+        return F.conv2d(image, taps.T @ stem.weight @ taps, padding=1)

@@ -1,37 +1,47 @@
 """One block, from files to bytes: a pure function, the same on a thread and on a cluster."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import product
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from landtrace.model.backends import Runtime, load
+from landtrace.model.card import ModelCard
 from landtrace.model.folder import Model
-from landtrace.predict.plan import BlendedAxis, Block
+from landtrace.predict.blending import Infer, blend
+from landtrace.predict.plan import Block
 from landtrace.predict.store import NOTHING, pack
+from landtrace.scene.coregister import brightness
 from landtrace.scene.grid import Grid
 from landtrace.scene.scene import UNKNOWN_HEIGHT, Sample, Scene
 
 PROBABILITIES = "probabilities"
 
-Infer = Callable[[Mapping[str, np.ndarray]], np.ndarray]
+
+class Copy(NamedTuple):
+    """A copy of an input, `shrink` times as coarse: in its own bands, or as its brightness."""
+
+    input: str
+    shrink: int
+    gray: bool
+
+    @property
+    def name(self) -> str:
+        """That of its layer."""
+        return f"{self.input}-gray" if self.gray else self.input
 
 
 @dataclass(frozen=True)
 class BlockTask:
-    """Predicts blocks of `grid`, the scene's working grid. It can be pickled.
-
-    `previews` names the inputs of which a copy is kept too, `shrink` times as coarse.
-    """
+    """Predicts blocks of `grid`, the scene's working grid. It can be pickled."""
 
     scene: Scene
     model: Model
     grid: Grid
     runtime: Runtime
-    previews: tuple[str, ...] = ()
-    shrink: int = 1
+    copies: tuple[Copy, ...] = ()
 
     def __call__(self, block: Block) -> dict[str, bytes]:
         """The block's files, by the name of their layer. This is what a cluster's worker runs."""
@@ -50,14 +60,14 @@ class BlockTask:
         columns = slice(block.columns.low - left, block.columns.high - left)
         valid = sample.valid[rows, columns]
         if not valid.any():
-            return dict.fromkeys((*self.previews, PROBABILITIES), NOTHING)
+            return dict.fromkeys([*(each.name for each in self.copies), PROBABILITIES], NOTHING)
         files = {
-            name: _preview(sample.inputs[name][rows, columns], valid, self.shrink)
-            for name in self.previews
+            each.name: _copied(sample.inputs[each.input][rows, columns], valid, each)
+            for each in self.copies
         }
-        inputs = {name: _input(sample, name, block) for name in card.inputs}
+        inputs = {k: _mirrored(v, block) for k, v in inputs_for(card, sample.inputs).items()}
         if card.blend:
-            planes = self._blend(block, inputs, sample.valid, infer, batch)
+            planes = blend(card, self.grid.shape, block, Sample(inputs, sample.valid), infer, batch)
         else:
             planes = infer({name: values[None] for name, values in inputs.items()})[0]
         valid = _shrink_mask(valid, card.output_stride)
@@ -65,49 +75,17 @@ class BlockTask:
         planes = planes[:, top : top + valid.shape[0], left : left + valid.shape[1]]
         return files | {PROBABILITIES: pack(planes, valid)}
 
-    def _blend(
-        self,
-        block: Block,
-        inputs: dict[str, np.ndarray],
-        valid: np.ndarray,
-        infer: Infer,
-        batch: int,
-    ) -> np.ndarray:
-        """The weighted sum of the block's windows. Its neighbours' sums make up the rest."""
-        card = self.model.card
-        size, stride = card.window, card.output_stride
-        down, across = (
-            {
-                start - span.starts[0]: BlendedAxis(length, card).weights(start)
-                for start in span.starts
-            }
-            for span, length in zip(block, self.grid.shape, strict=True)
-        )
-        corners = [
-            (r, c) for r, c in product(down, across) if valid[r : r + size, c : c + size].any()
-        ]
-        shape = card.outputs, block.rows.length // stride, block.columns.length // stride
-        total = np.full(shape, 0.5, np.float32)
-        for first in range(0, len(corners), batch):
-            group = corners[first : first + batch]
-            windows = {
-                name: np.stack([values[r : r + size, c : c + size] for r, c in group])
-                for name, values in inputs.items()
-            }
-            for (r, c), planes in zip(group, infer(windows), strict=True):
-                part = total[
-                    :, r // stride : (r + size) // stride, c // stride : (c + size) // stride
-                ]
-                part += planes * np.outer(down[r], across[c])
-        return total.astype(np.uint8)
+
+def inputs_for(card: ModelCard, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Those of the inputs that the model reads; heights that are missing are unknown."""
+    unknown = np.broadcast_to(np.float32(UNKNOWN_HEIGHT), (*inputs["image"].shape[:2], 1))
+    return {name: inputs[name] if name in inputs else unknown.copy() for name in card.inputs}
 
 
-def _input(sample: Sample, name: str, block: Block) -> np.ndarray:
-    """An input as (rows, columns, channels), mirrored where the block passes the scene's edge."""
+def _mirrored(values: np.ndarray, block: Block) -> np.ndarray:
+    """An input that fills the block, even where that passes the scene's edge."""
     shape = block.rows.length, block.columns.length
-    if name == "height" and name not in sample.inputs:
-        return np.full((*shape, 1), UNKNOWN_HEIGHT, np.float32)
-    return _pad(sample.inputs[name], *shape, cv2.BORDER_REFLECT).reshape(*shape, -1)
+    return _pad(values, *shape, cv2.BORDER_REFLECT).reshape(*shape, -1)
 
 
 def _pad(values: np.ndarray, rows: int, columns: int, border: int) -> np.ndarray:
@@ -132,6 +110,7 @@ def _shrink_mask(valid: np.ndarray, factor: int) -> np.ndarray:
     return _shrink(valid.view(np.uint8) * np.uint8(255), factor) == 255
 
 
-def _preview(image: np.ndarray, valid: np.ndarray, factor: int) -> bytes:
-    small = np.atleast_3d(_shrink(image, factor))
-    return pack(np.moveaxis(small, -1, 0), _shrink_mask(valid, factor))
+def _copied(image: np.ndarray, valid: np.ndarray, copy: Copy) -> bytes:
+    small = np.atleast_3d(_shrink(image, copy.shrink))
+    planes = brightness(small)[None] if copy.gray else np.moveaxis(small, -1, 0)
+    return pack(planes, _shrink_mask(valid, copy.shrink))

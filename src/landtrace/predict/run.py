@@ -11,7 +11,7 @@ from rasterio.windows import Window
 
 from landtrace.model.backends import choose_runtime, load
 from landtrace.model.folder import Model
-from landtrace.predict.block import PROBABILITIES, BlockTask
+from landtrace.predict.block import PROBABILITIES, BlockTask, Copy
 from landtrace.predict.budget import budget, largest_side
 from landtrace.predict.plan import Block, in_one_shape, plan_blocks
 from landtrace.predict.store import BlockLayer
@@ -32,22 +32,23 @@ _MOST_AHEAD = 10
 class Prediction(BlockLayer):
     """Probabilities from 0 to 255, with a channel for each of the model's outputs.
 
-    A pixel is valid if all the imagery under it is. `previews` has small copies of the imagery
-    by the name of the input, if they were asked for.
+    A pixel is valid if all the imagery under it is. `previews` and `grays` have copies of the
+    imagery by the name of the input, if they were asked for.
     """
 
     previews: Mapping[str, BlockLayer] = field(default_factory=dict)
+    grays: Mapping[str, BlockLayer] = field(default_factory=dict)
     precision: str = ""
     working_grid: Grid | None = None
 
 
 def predict(
-    scene: Scene, model: Model, work: Work, previews: bool = False, shrink: int | None = None
+    scene: Scene, model: Model, work: Work, previews: bool = False, grays: bool = False
 ) -> Prediction:
     """The model's probabilities over the scene, kept in the work folder. It resumes by itself.
 
-    `previews` keeps a small copy of the imagery too: `shrink` (a power of two) times as coarse as
-    the working grid, or else of the size that a report shows.
+    `previews` keeps the imagery too, at the size that a report shows, and `grays` its brightness
+    at half the working resolution.
     """
     card = model.card
     runtime = choose_runtime(model, work.device, work.numerics)
@@ -55,10 +56,11 @@ def predict(
     blocks = plan_blocks(grid, _occupied(scene, grid), card, largest_side(model, runtime, work))
     if alike := in_one_shape(blocks, grid, card):
         blocks, runtime = alike, replace(runtime, shape=(alike[0].rows.size, alike[0].columns.size))
-    job = BlockTask(scene, model, grid, runtime)
-    if previews:
-        names = tuple(name for name in card.inputs if name != "height")
-        job = replace(job, previews=names, shrink=_preview_factor(blocks, shrink))
+    factors = {False: _preview_factor(blocks)} if previews else {}
+    factors |= {True: 2} if grays else {}
+    images = [name for name in card.inputs if name != "height"]
+    copies = [Copy(name, factor, gray) for gray, factor in factors.items() for name in images]
+    job = BlockTask(scene, model, grid, runtime, tuple(copies))
     key = digest(__version__, scene.fingerprint, model.fingerprint, runtime, grid, blocks)
 
     def layer(name: str, shrink: int, channels: int) -> BlockLayer:
@@ -67,13 +69,16 @@ def predict(
             grid.scaled(shrink), work.folder / f"{key}-{name}-{shrink}", windows, channels
         )
 
-    layers = {name: layer(name, job.shrink, card.inputs[name]) for name in job.previews}
+    layers = {
+        c.name: layer(c.name, c.shrink, 1 if c.gray else card.inputs[c.input]) for c in copies
+    }
     result = layer(PROBABILITIES, card.output_stride, card.outputs)
     _fill(job, blocks, layers | {PROBABILITIES: result}, work)
     return Prediction(
         *(result.grid, result.folder, result.windows, result.count),
         additive=card.blend,
-        previews=layers,
+        previews={each.input: layers[each.name] for each in copies if not each.gray},
+        grays={each.input: layers[each.name] for each in copies if each.gray},
         precision=runtime.precision,
         working_grid=grid,
     )
@@ -85,11 +90,11 @@ def _occupied(scene: Scene, grid: Grid) -> list[Window]:
     return scene.blocks(grid, 256 if pixels < _FINELY_PLANNED_PIXELS else 2048)
 
 
-def _preview_factor(blocks: list[Block], wanted: int | None) -> int:
-    """At most what is wanted: every block must start on a pixel of the preview."""
+def _preview_factor(blocks: list[Block]) -> int:
+    """At most a report's: every block must start on a pixel of the preview."""
     pixels = sum(block.answer().width * block.answer().height for block in blocks)
     starts = (span.low for block in blocks for span in block)
-    return math.gcd(wanted or preview_factor(pixels), *starts)
+    return math.gcd(preview_factor(pixels), *starts)
 
 
 def _fill(job: BlockTask, blocks: list[Block], layers: dict[str, BlockLayer], work: Work) -> None:

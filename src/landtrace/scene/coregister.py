@@ -18,6 +18,8 @@ WINDOW = 128
 REACH = 32
 AGREEMENT = 2.5
 SUPPORT = 1200
+# Windows from one sample to the next, for a scene of up to so many squares of three windows.
+_SPACINGS = {4: 1, 16: 2, 36: 3, math.inf: 4}
 
 # Standard deviations by which a correlation peak stands out. Unrelated ground reaches 4.5.
 LIKELY, SURE = 4.5, 5.2
@@ -99,17 +101,14 @@ def measure_shift(
 ) -> ShiftField:
     """Where `moving` shows the ground of `fixed`, from phase correlation in sample windows.
 
-    Small scenes are sampled throughout and large ones on a ninth of their area. A window counts if
-    its peak is sure, or is likely and a neighbour agrees. The peaks are saved in the file `kept`,
-    and read from it by a later call.
+    Small scenes are sampled throughout and large ones on a sixteenth of their area. A window counts
+    if its peak is sure, or is likely and a neighbour agrees. The peaks are saved in the file
+    `kept`, and read from it by a later call.
     """
     grid = _matching_grid(fixed.grid)
-    spacing = 3 * WINDOW
-    cells = occupied(fixed, grid, spacing)
-    if len(cells) <= 16:
-        spacing = WINDOW if len(cells) <= 4 else 2 * WINDOW
-        cells = occupied(fixed, grid, spacing)
-    windows = [_sample_window(cell, grid) for cell in cells]
+    size = len(occupied(fixed, grid, 3 * WINDOW))
+    spacing = WINDOW * next(apart for most, apart in _SPACINGS.items() if size <= most)
+    windows = [_sample_window(cell, grid) for cell in occupied(fixed, grid, spacing)]
     if kept is not None and kept.exists():
         peaks = np.load(kept)
     else:
@@ -155,9 +154,9 @@ def centre(window: Window) -> tuple[float, float]:
 
 
 def _sample_window(cell: Window, grid: Grid) -> Window:
-    """The window in the middle of a cell, pushed inside the grid."""
+    """The window near a cell's middle that decodes fewest tiles, pushed inside the grid."""
     room = np.maximum(np.array(grid.shape[::-1]) - WINDOW, 0)
-    corner = np.clip(np.array(centre(cell)) - WINDOW / 2, 0, room).astype(int)
+    corner = np.clip(np.array(centre(cell)) // WINDOW * WINDOW, 0, room).astype(int)
     return Window(*corner.tolist(), WINDOW, WINDOW)
 
 

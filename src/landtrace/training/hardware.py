@@ -32,9 +32,16 @@ def choose_device(name: str) -> torch.device:
 
 def precision(device: torch.device) -> Any:
     """Lightning's name for the fastest number format that the device has in hardware."""
+    if has_bfloat16(device):
+        return "bf16-mixed"
+    return "16-mixed" if device.type == "cuda" else "32-true"
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device computes in bfloat16 itself."""
     if device.type == "cuda":
-        return "bf16-mixed" if torch.cuda.is_bf16_supported(False) else "16-mixed"
-    return "bf16-mixed" if torch.cpu._is_avx512_bf16_supported() else "32-true"
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 def spare_memory_mb(device: torch.device) -> float:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from landtrace.nets.base import Network
+from landtrace.training.hardware import has_bfloat16
 from landtrace.training.recipes import Recipe
 
 _WARM_UP = 0.03
@@ -58,7 +59,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
         return orthogonalise(matrices.mT).mT
     a, b, c = _QUINTIC
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    if x.is_cuda or torch.cpu._is_avx512_bf16_supported():
+    if has_bfloat16(x.device):
         x = x.bfloat16()
     for _ in range(5):
         square = x @ x.mT

@@ -12,8 +12,8 @@ import cv2
 import numpy as np
 
 from landtrace.model.card import ModelCard
+from landtrace.predict.block import inputs_for
 from landtrace.scene.legend import UNLABELLED
-from landtrace.scene.scene import UNKNOWN_HEIGHT
 from landtrace.training import augment
 from landtrace.training.augment import PICTURES, Planes
 from landtrace.training.dataset import Example
@@ -33,6 +33,8 @@ class Pool:
     examples: Sequence[Example]
     share: float = 1.0
     zoom: tuple[float, float] | None = None
+    edit: Callable[[Planes, np.random.Generator], None] | None = None
+    """Changes each crop in place, before its light is disturbed."""
 
 
 class Crops:
@@ -45,7 +47,7 @@ class Crops:
         self.recipe = recipe
         self.seed = seed
         self.examples = [example for pool in pools for example in pool.examples]
-        self.zooms = [pool.zoom or recipe.zoom for pool in pools for _ in pool.examples]
+        self.pools = [pool for pool in pools for _ in pool.examples]
         self.chances = np.concatenate([self._chances(pool) for pool in pools])
         self.cumulative = np.cumsum(self.chances.sum(axis=1))
         pixel_bytes = 3 + sum(4 if name == "height" else n for name, n in card.inputs.items())
@@ -113,6 +115,8 @@ class Crops:
         crop = augment.cut(
             planes, self._placement(planes["target"], index, random), self.recipe.crop
         )
+        if edit := self.pools[index].edit:
+            edit(crop, random)
         if self.card.task == "buildings":
             crop["edge"] = edges(crop["target"], crop.pop("instances", None))
         if strength := self.recipe.colour * _COLOUR_STRENGTH[self.card.task]:
@@ -135,7 +139,7 @@ class Crops:
     def _placement(self, target: np.ndarray, index: int, random: np.random.Generator) -> np.ndarray:
         """The map from a crop's pixels to the example's."""
         recipe = self.recipe
-        zoom = augment.log_uniform(random, *self.zooms[index])
+        zoom = augment.log_uniform(random, *(self.pools[index].zoom or recipe.zoom))
         angle = random.integers(4) * math.pi / 2 if recipe.turns else 0.0
         if recipe.angles and random.random() < 0.5:
             angle = random.uniform(0, 2 * math.pi)
@@ -159,12 +163,6 @@ class Crops:
             if len(places := np.flatnonzero(sparse == wanted)):
                 return step * np.array(divmod(random.choice(places), sparse.shape[1]))[::-1]
         return random.random(2) * target.shape[::-1]
-
-
-def inputs_for(card: ModelCard, inputs: Planes) -> Planes:
-    """Those of an example's inputs that the model reads; missing heights are unknown."""
-    unknown = np.full((*inputs["image"].shape[:2], 1), UNKNOWN_HEIGHT, np.float32)
-    return {name: inputs.get(name, unknown) for name in card.inputs}
 
 
 def edges(target: np.ndarray, instances: np.ndarray | None) -> np.ndarray:

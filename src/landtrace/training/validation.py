@@ -1,8 +1,7 @@
 """Scores a network on validation examples, in the windows that prediction would use."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
 import cv2
@@ -12,19 +11,15 @@ import torch
 from landtrace import progress
 from landtrace.model.card import ModelCard
 from landtrace.nets.base import Network
-from landtrace.predict.plan import BlendedAxis
+from landtrace.predict.blending import Infer, blend
+from landtrace.predict.block import inputs_for
+from landtrace.predict.plan import BlendedAxis, Block
 from landtrace.report.content import ScoredTile
+from landtrace.scene.scene import Sample
 from landtrace.score.confusion import Confusion, mean
 from landtrace.training.dataset import Example
 from landtrace.training.export import Probabilities
 from landtrace.training.hardware import precision, to_tensors
-from landtrace.training.sampling import inputs_for
-
-Runner = Callable[[Mapping[str, np.ndarray]], np.ndarray]
-"""From inputs of (N, rows, columns, channels) to probabilities of 0..255, (N, channels, ...).
-
-One that takes only so many windows at once says so in `batch_size`.
-"""
 
 _WORST_KEPT = 6
 _BATCH_PIXELS = 384 * 384
@@ -38,7 +33,7 @@ class Validation:
     worst: list[ScoredTile]
 
 
-def torch_runner(network: Network, card: ModelCard) -> Runner:
+def torch_runner(network: Network, card: ModelCard) -> Infer:
     """Runs the network where its weights are: `compact` in float, the slow ones as in fitting."""
     device = next(network.parameters()).device
     graph = Probabilities(network, card).eval()
@@ -53,7 +48,7 @@ def torch_runner(network: Network, card: ModelCard) -> Runner:
     return run
 
 
-def validate(run: Runner, card: ModelCard, examples: Sequence[Example]) -> Validation:
+def validate(run: Infer, card: ModelCard, examples: Sequence[Example]) -> Validation:
     """Predict every example and count."""
     confusion = Confusion(len(card.classes))
     worst: list[tuple[int, ScoredTile]] = []
@@ -99,34 +94,17 @@ def _rounded(score: float) -> float | None:
     return round(float(score), 4) if np.isfinite(score) else None
 
 
-def _classes(run: Runner, card: ModelCard, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
+def _classes(run: Infer, card: ModelCard, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
     rows, columns = inputs["image"].shape[:2]
     least = card.window if card.blend else 0
     padding = [(0, max(-side % card.stride, least - side)) for side in (rows, columns)]
     padded = {name: np.pad(each, [*padding, (0, 0)], "symmetric") for name, each in inputs.items()}
+    shape = padded["image"].shape[:2]
     if card.blend:
-        coarse = _blend(run, card, padded)
+        whole = Block(*(BlendedAxis(side, card, group=side).spans()[0] for side in shape))
+        batch = getattr(run, "batch_size", max(1, _BATCH_PIXELS // card.window**2))
+        coarse = blend(card, shape, whole, Sample(padded, np.ones(shape, bool)), run, batch)
     else:
         coarse = run({name: each[None] for name, each in padded.items()})[0]
-    size = padded["image"].shape[1::-1]
-    planes = np.stack([cv2.resize(plane, size)[:rows, :columns] for plane in coarse])
+    planes = np.stack([cv2.resize(plane, shape[::-1])[:rows, :columns] for plane in coarse])
     return (planes.argmax(0) if card.task == "landcover" else planes[0] > 127.5).astype(np.uint8)
-
-
-def _blend(run: Runner, card: ModelCard, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
-    size, stride = card.window, card.output_stride
-    down, across = (BlendedAxis(side, card) for side in inputs["image"].shape[:2])
-    total = np.zeros((card.outputs, down.length // stride, across.length // stride), np.float32)
-    corners = list(product(down.starts(), across.starts()))
-    count = getattr(run, "batch_size", max(1, _BATCH_PIXELS // size**2))
-    for group in (corners[first : first + count] for first in range(0, len(corners), count)):
-        windows = {
-            name: np.stack([each[top:, left:][:size, :size] for top, left in group])
-            for name, each in inputs.items()
-        }
-        for (top, left), planes in zip(group, run(windows), strict=True):
-            part = total[:, top // stride :, left // stride :][
-                :, : len(planes[0]), : len(planes[0])
-            ]
-            part += planes * np.outer(down.weights(top), across.weights(left))
-    return total
