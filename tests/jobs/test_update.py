@@ -199,3 +199,21 @@ def test_bad_layers_are_refused(run, tmp_path, old, options, cause):
     with pytest.raises(InputError, match=cause):
         run(old, **options)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["image.tif", "old.gpkg"]
+
+
+def test_a_roof_added_to_a_terrace_is_a_new_building_and_no_extension(run):
+    terrace = [(20, 20, 60, 60), (20, 60, 60, 100)]
+
+    found = rows(run([*terrace, *ROOFS[12:]], [(20, 20, 100, 56), (20, 64, 60, 100), *ROOFS[12:]]))
+
+    assert [row["status"] for row in found] == ["unchanged"] * 26 + ["new"]
+    assert (found[-1]["relation"], found[-1]["partners"]) == ("merge", "1")
+
+
+def test_a_roof_that_is_half_seen_keeps_its_outline(run):
+    image = picture(SIZE, [(20, 20, 60, 60), *ROOFS[12:]])
+    image[20:60, 60:100] = 111, 80, 80  # which the model gives 0.3
+
+    found = rows(run([(20, 20, 100, 60), *ROOFS[12:]], image))
+
+    assert [row["status"] for row in found] == ["unchanged"] * 25

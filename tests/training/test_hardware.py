@@ -4,7 +4,7 @@ import sys
 from landtrace.model.folder import open_model
 from landtrace.nets import build
 from landtrace.nets.stored import ports_of
-from landtrace.training.hardware import crops_that_fit
+from landtrace.training.hardware import batch_memory_mb
 from tests.models import tiny_model
 
 HALF_OF_A_BATCH = """
@@ -40,7 +40,6 @@ def test_two_processes_normalise_as_one_would(tmp_path):
 def test_a_batch_is_cut_into_equal_parts_that_fit(tmp_path):
     card = open_model(tiny_model(tmp_path)).card
     network = build("compact", ports_of(card))
-    sizes = [crops_that_fit(network, card, 16, memory) for memory in (1, 150, 100_000)]
-    assert sizes[0] == 2
-    assert sizes[1] in (4, 8)
-    assert sizes[2] == 16
+    needs = batch_memory_mb(network, card, 16)
+    assert list(needs) == [2, 4, 8, 16]
+    assert needs[2] < needs[4] < 150 < needs[16]

@@ -58,6 +58,16 @@ class Witness:
             )
         return verdicts
 
+    def shows(self, shape: shapely.Geometry) -> np.ndarray:
+        """The mean probabilities of roof and of edge over a shape; NaN where it is not seen."""
+        if shape.is_empty:
+            return np.full(2, np.nan)
+        window = window_around(shape, 1)
+        seen = self.probabilities.read(self.probabilities.grid.window(window))
+        pixels = _points_in(shape) - (window.col_off, window.row_off)
+        values = np.array([_values_at(seen, pixels, channel) for channel in (0, 1)]) / 255
+        return values.mean(axis=1) if values.size else np.full(2, np.nan)
+
     def _judge(
         self, roof: np.ndarray, height: float | None, seen: float
     ) -> tuple[str, float | None]:
@@ -91,8 +101,8 @@ def _points_in(polygon: shapely.Geometry) -> np.ndarray:
     return np.column_stack([x[inside], y[inside]])
 
 
-def _values_at(patch: Patch, points: np.ndarray) -> np.ndarray:
-    """The first channel at those of the points where it is valid."""
+def _values_at(patch: Patch, points: np.ndarray, channel: int = 0) -> np.ndarray:
+    """One channel at those of the points where it is valid."""
     inside = ((points >= 0) & (points < patch.valid.shape[::-1])).all(axis=1)
     columns, rows = points[inside].astype(int).T
-    return patch.values[rows, columns, 0][patch.valid[rows, columns]]
+    return patch.values[rows, columns, channel][patch.valid[rows, columns]]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import shapely
 
+from landtrace.compare.presence import Witness
 from landtrace.compare.shelf import Shapes
 from landtrace.scene.features import polygon_parts
 from landtrace.vector.matching import overlaps
@@ -15,6 +16,10 @@ PART_WIDTH = 3.0
 GAP = 1.5
 # A footprint is altered if its roof is larger, or smaller, by these shares of it and this many m2.
 GROWN, SHRUNK, ALTERED_AREA = 0.5, 0.4, 30.0
+# Ground is cleared below this share of the threshold. A roof that the model half sees is not.
+CLEARED = 0.25
+# From this probability of an edge, a wall parts a footprint from the roof beside it.
+WALL = 0.25
 
 
 @dataclass(frozen=True)
@@ -37,11 +42,14 @@ class Differences:
 
 
 class Overlay:
-    """Roofs over footprints, both in pixels that are `metres` wide."""
+    """Roofs over footprints, both in the pixels of the witness's probabilities."""
 
-    def __init__(self, roofs: Shapes, footprints: Shapes, metres: float, min_area: float) -> None:
+    def __init__(
+        self, roofs: Shapes, footprints: Shapes, witness: Witness, min_area: float
+    ) -> None:
         self.roofs, self.footprints = roofs, footprints
-        self.metres, self.min_area = metres, min_area
+        self.witness, self.min_area = witness, min_area
+        self.metres = witness.probabilities.grid.resolution or 1.0
         self._roof, self._footprint, self._shared = overlaps(roofs.polygons, footprints.polygons)
         self._of_roof = self._shared / shapely.area(roofs.polygons)[self._roof]
         self._of_footprint = self._shared / shapely.area(footprints.polygons)[self._footprint]
@@ -65,10 +73,13 @@ class Overlay:
         ]
         if roof not in pieces:
             return False
+        roofs = self.roofs.polygons[self._roof[pairs]]
         number = int(self.roofs.numbers[roof])
         polygon, others = self.roofs.polygons[roof], self.roofs.polygons[pieces[pieces != roof]]
         if len(others):
             if shapely.get_num_geometries(outline) > 1 or not self._apart(pieces):
+                return False
+            if not self._is_cleared(outline, roofs):
                 return False
             found.altered[row] = number, None
             found.additions.append(Addition(number, polygon, "split", (row,)))
@@ -76,8 +87,14 @@ class Overlay:
         lost = outline.area - self._shared[pairs].sum()
         if lost < max(SHRUNK * outline.area, ALTERED_AREA / self.metres**2):
             return False
-        found.altered[row] = number, polygon
-        return True
+        if cleared := self._is_cleared(outline, roofs):
+            found.altered[row] = number, polygon
+        return cleared
+
+    def _is_cleared(self, footprint: shapely.Geometry, roofs: np.ndarray) -> bool:
+        """Whether the part of a footprint that no roof covers is surely open ground."""
+        rest = footprint.difference(shapely.union_all(roofs))
+        return self.witness.shows(rest)[0] < CLEARED * self.witness.threshold
 
     def _apart(self, roofs: np.ndarray) -> bool:
         """Whether open ground lies between the roofs. A line on one roof is not a split."""
@@ -96,7 +113,7 @@ class Overlay:
         if len(rows) > 1:
             found.merges.append(rows)
         parts = self._unmapped(polygon, self.footprints.polygons[self._footprint[pairs]])
-        if len(rows) == 1 and self._extends(parts, pairs):
+        if len(rows) == 1 and self._extends(parts, pairs) and self._is_one(parts, covered[0]):
             found.altered[rows[0]] = number, polygon
         else:
             relation = "merge" if rows else None
@@ -118,3 +135,11 @@ class Overlay:
         shared = np.sort(self._shared[pairs])
         needed = max(GROWN * shared[-1], ALTERED_AREA / self.metres**2)
         return bool(shapely.area(parts).sum() >= needed and shared[:-1].sum() < 0.2 * shared[-1])
+
+    def _is_one(self, parts: np.ndarray, footprint: int) -> bool:
+        """Whether the parts belong to the footprint. In a terrace or past a wall, they do not."""
+        outline = self.footprints.polygons[footprint]
+        if shapely.dwithin(self.footprints.polygons, outline, GAP / self.metres).sum() > 1:
+            return False
+        seam = shapely.union_all(parts).buffer(1.5).intersection(outline.buffer(1.5))
+        return self.witness.shows(seam.buffer(-0.5))[1] < WALL

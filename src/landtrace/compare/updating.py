@@ -66,7 +66,7 @@ class Matcher:
         # A footprint's other roofs, which tell a split from a loss, may lie further off.
         around = window_around(np.r_[own.polygons, footprints.polygons], 1)
         roofs = self.roofs.within(around.intersection(surroundings(cell)))
-        return Overlay(roofs, footprints, metres, self.min_area).differences(own.numbers)
+        return Overlay(roofs, footprints, self.witness, self.min_area).differences(own.numbers)
 
 
 class StatusRaster:

@@ -62,10 +62,10 @@ class Objects:
         rank = -confidence if self.surest_first else confidence
         rows = np.flatnonzero(eligible)
         rows = rows[np.argsort(rank[rows], kind="stable")[:MAX_THUMBNAILS]]
-        few = batch.take(rows)
-        columns = {"id": _column(few, self.id_field)} | {n: _finding(few, n) for n in SHOWN_FIELDS}
-        for index, row in enumerate(rows):
-            fields = {name: column[index] for name, column in columns.items()}
+        columns = {name: _finding(batch, name) for name in SHOWN_FIELDS}
+        columns = {"id": _column(batch, self.id_field)} | columns
+        for row in rows:
+            fields = {name: column[row] for name, column in columns.items()}
             fields["id"] = None if fields["id"] is None else str(fields["id"])  # not an amount
             self.picks.append(Pick(rank[row], batch.geometries[row], fields))
         self.picks = sorted(self.picks, key=lambda pick: pick.rank)[:MAX_THUMBNAILS]

@@ -15,7 +15,8 @@ from landtrace.errors import InputError
 from landtrace.model.card import ModelCard
 from landtrace.nets.base import Network
 
-LIBRARIES_MB = 700
+# With room for exporting and calibrating. PyTorch's CUDA build loads more, even with no GPU.
+LIBRARIES_MB = 1150 if torch.version.cuda else 800
 _PROBE_PX = 128
 
 
@@ -51,8 +52,8 @@ def spare_memory_mb(device: torch.device) -> float:
     return 0.7 * free / 1e6
 
 
-def crops_that_fit(network: Network, card: ModelCard, batch: int, memory_mb: float) -> int:
-    """The largest equal part of a batch whose activations fit. Batch norm needs two crops."""
+def batch_memory_mb(network: Network, card: ModelCard, batch: int) -> dict[int, float]:
+    """What fitting takes, for each size of equal parts of a batch. Batch norm needs two crops."""
     kept: dict[int, int] = {}
     weights = {each.data_ptr() for each in network.parameters()}
 
@@ -66,10 +67,8 @@ def crops_that_fit(network: Network, card: ModelCard, batch: int, memory_mb: flo
         network.eval().supervised_logits(**inputs)
     crop_mb = sum(kept.values()) / 1e6 * (card.window / _PROBE_PX) ** 2
     optimiser_mb = 16 * sum(each.numel() for each in network.parameters()) / 1e6
-    parts = [size for size in range(2, batch + 1) if batch % size == 0] or [batch]
-    return max(
-        (size for size in parts if size * crop_mb + optimiser_mb <= memory_mb), default=parts[0]
-    )
+    parts = [size for size in range(2, batch + 1) if batch % size == 0] or [1]
+    return {size: size * crop_mb + optimiser_mb for size in parts}
 
 
 def to_tensors(

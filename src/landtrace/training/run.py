@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from landtrace.errors import InputError
 from landtrace.model.card import ModelCard
 from landtrace.model.folder import Model
 from landtrace.nets.base import Network
@@ -22,6 +23,7 @@ from landtrace.training.validation import Validation
 
 REPORT_FILE = "report.html"
 _CACHE_MB = 120
+_CACHE_SHARE = 1 / 8
 _MOST_VALIDATED = 1000
 
 
@@ -48,7 +50,7 @@ class Run:
 
     def execute(self, folder: Path, checkpoint: Path, inputs: Mapping[str, object]) -> Model:
         """Fit, going on from `checkpoint` if it exists, and write the model into `folder`."""
-        cache_mb = self.memory_mb / 8 if self.memory_mb else _CACHE_MB
+        cache_mb = self.memory_mb * _CACHE_SHARE if self.memory_mb else _CACHE_MB
         crops = Crops(self.pools, self.card, self.recipe, self.seed, cache_mb)
         budget = self._budget(crops)
         val = self.val[:: math.ceil(len(self.val) / _MOST_VALIDATED)]
@@ -71,9 +73,16 @@ class Run:
         )
         memory_mb = hardware.spare_memory_mb(device)
         if device.type == "cpu":
-            memory_mb = (self.memory_mb or memory_mb) / self.processes - hardware.LIBRARIES_MB
-        each = max(1, recipe.batch // self.processes)
-        at_once = hardware.crops_that_fit(self.network, self.card, each, memory_mb)
+            memory_mb = (self.memory_mb or memory_mb) * (1 - _CACHE_SHARE) / self.processes
+            memory_mb -= hardware.LIBRARIES_MB
+        needs = hardware.batch_memory_mb(self.network, self.card, recipe.batch // self.processes)
+        at_once = max((size for size in needs if needs[size] <= memory_mb), default=min(needs))
+        if self.memory_mb and device.type == "cpu" and needs[at_once] > memory_mb:
+            least = (needs[at_once] + hardware.LIBRARIES_MB) * self.processes / (1 - _CACHE_SHARE)
+            raise InputError(
+                f"--memory {self.memory_mb:.0f}MB is too little to train in: PyTorch alone takes "
+                f"most of {hardware.LIBRARIES_MB}MB. Give at least {least + 1:.0f}MB."
+            )
         seconds = 60 * self.minutes if self.minutes else None
         return Budget(steps, seconds, device, self.processes, self.threads, at_once)
 
