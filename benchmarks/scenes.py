@@ -196,7 +196,7 @@ def mapped(bench: Bench, side: int, suffix: str) -> Path:
 
 
 def landcover_model(bench: Bench, height: bool) -> Path:
-    """`compact`, briefly trained on Potsdam, so that its maps have regions of a real size."""
+    """`compact`, trained on Potsdam, so that its maps and its INT8 check are real ones."""
 
     def link(folder: Path) -> None:
         for split in ("train", "val"):
@@ -206,9 +206,9 @@ def landcover_model(bench: Bench, height: bool) -> Path:
 
     name = "with-height" if height else "image-only"
     data = cached(bench.folder / f"potsdam-{name}", link)
-    training = "train", "landcover", data, "--ignore", 0, "--bands", "nir,red,green"
+    training = "train", "landcover", data, "--bands", "nir,red,green"
     trial = bench.size < 2048  # of the script, which need not be slow
-    fitting = ["--steps", 2, "--numerics", "float"] if trial else ["--steps", 150]
+    fitting = ["--steps", 2, "--numerics", "float"] if trial else ["--minutes", 6]
     return product(bench, f"landcover-{name}-{fitting[1]}", *training, *fitting)
 
 

@@ -68,11 +68,11 @@ def test_land_cover_keeps_codes_and_can_do_without_its_heights(tmp_path):
     assert (read(tmp_path / "out.tif") == read(data / "val/label/7.tif")).mean() > 0.9
 
 
-def test_change_starts_from_the_building_model_s_encoder(tmp_path):
+@pytest.mark.parametrize("start", ["buildings", None])
+def test_change_starts_from_the_building_model_s_encoder(tmp_path, start):
     data = write_tiles(tmp_path / "data", "change")
-    result = landtrace.train(
-        "change", data, tmp_path / "m", steps=0, start_from="buildings", **QUICK
-    )
+    result = landtrace.train("change", data, tmp_path / "m", steps=0, start_from=start, **QUICK)
+    assert result.started_from == "the model buildings"
     own, bundled = (
         load_file(at / "weights.safetensors") for at in (result.model, BUNDLED / "buildings")
     )

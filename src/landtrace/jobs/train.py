@@ -120,6 +120,8 @@ def train(
         for finding in dataset.findings:
             say(finding)
 
+        if not (base or file or paper):
+            base = design.usual_base(dataset, arch)
         chosen = design.choose_options(dataset, arch, options or {}, base)
         tuning = base is not None and base.card.task == task
         how = paper or design.everyday_recipe(arch, chosen, dataset, tuning)

@@ -1,10 +1,15 @@
 """The networks by name, and their options."""
 
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
+
+# PyTorch reads this as it loads. Left alone, its idle threads spin for milliseconds, on the cores
+# that the crop loader needs.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 from landtrace.errors import InputError
 from landtrace.nets.base import Network, Ports

@@ -23,6 +23,9 @@ from landtrace.training.dataset import Dataset
 from landtrace.training.recipes import RECIPES, Recipe
 
 _NARROW = Recipe(optimiser="muon", learning_rate=2e-3)
+# Two dates differ so much already that harsher changes only slow the learning.
+_FOR_PAIRS: dict[str, Any] = {"colour": 0.35, "mix": 0, "angles": False, "zoom": (0.85, 1.2)}
+_COARSEST_LIKE_BUNDLED_M = 1.0
 _FIRST_KERNEL = "body.conv_stem.weight"
 _MARGIN = 64
 _SMALLEST_CROP = 64
@@ -46,9 +49,19 @@ def everyday_recipe(
     """The default recipe, with crops no larger than the examples and a gentler rate for tuning."""
     # Muon's cost grows with the cube of the width, which is too much for those with a ResNet.
     recipe = Recipe() if "depth" in options or architecture == "teacher" else _NARROW
+    recipe = replace(recipe, **_FOR_PAIRS) if dataset.task == "change" else recipe
     largest = max(max(example.shape) for example in dataset.train)
     crop = min(recipe.crop // options.get("magnify", 1), max(_SMALLEST_CROP, largest // 32 * 32))
     return replace(recipe, crop=crop, learning_rate=recipe.learning_rate / (2 if tuning else 1))
+
+
+def usual_base(dataset: Dataset, architecture: str) -> Model | None:
+    """The bundled model for change in imagery like its own: it knows that better than ImageNet."""
+    if (dataset.task, architecture) != ("change", "compact"):
+        return None
+    bundled = open_model(DEFAULT_MODEL)
+    fine = (dataset.pixel_size_m or 0) <= _COARSEST_LIKE_BUNDLED_M
+    return bundled if fine and dataset.bands == list(bundled.card.bands) else None
 
 
 def choose_options(
