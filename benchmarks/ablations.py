@@ -43,7 +43,7 @@ COMPARISONS = {
         "landcover",
         "gid",
         "miou",
-        [("eusa", {"depth": 18}), ("eusa", {"depth": 18, "context": "none"}), ("compact", {})],
+        [("eusa", {"depth": 18}), ("eusa", {"depth": 18, "context": "none"})],
         {"pixel_size": 4},
     ),
     "mdnnet": Comparison(

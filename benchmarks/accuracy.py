@@ -2,6 +2,7 @@
 
     python benchmarks/accuracy.py bundled
     python benchmarks/accuracy.py landcover --minutes 10 [--only height image learned]
+    python benchmarks/accuracy.py gid --minutes 3
     python benchmarks/accuracy.py equal-time --minutes 20
 
 Every score is of whole predictions, through the public functions. Trained models are kept in
@@ -15,6 +16,7 @@ from pathlib import Path
 from height_accuracy import put_on_a_slope
 
 import landtrace
+from landtrace.model.folder import open_model
 
 QUIET = {"quiet": True, "overwrite": True}
 LEFT_OUT = {"nairobi": "sheets", "brazil": "sheets", "atlanta": "pan_uint16.tif"}
@@ -72,6 +74,18 @@ def landcover(arguments):
             print(f"| {name} | {kind or 'no height'} | {sum(ious) / 5:.3f} |", flush=True)
 
 
+def gid(arguments):
+    """`compact` beside EUSA with a ResNet-18: mIoU over all six classes."""
+    crops, out = arguments.data / "gid", arguments.folder / "gid"
+    for arch, options in {"compact": {}, "eusa": {"depth": 18}}.items():
+        settings = {"arch": arch, "options": options, "pixel_size": 4, "numerics": "float"}
+        model = trained(arguments, f"gid-{arch}", "landcover", crops, **settings)
+        landtrace.landcover(crops / "val" / "image", out, model=model, pixel_size=4, **QUIET)
+        found = landtrace.evaluate(out, crops / "val" / "label", quiet=True)
+        steps = open_model(model).card.training["steps"]
+        print(f"| {arch} | {steps} | {found.miou:.3f} |", flush=True)
+
+
 def equal_time(arguments):
     for arch in ("compact", "unet"):
         tiles = arguments.data / "buildings"
@@ -80,7 +94,7 @@ def equal_time(arguments):
 
 
 if __name__ == "__main__":
-    parts = {"bundled": bundled, "landcover": landcover, "equal-time": equal_time}
+    parts = {"bundled": bundled, "landcover": landcover, "gid": gid, "equal-time": equal_time}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=parts)
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")

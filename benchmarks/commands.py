@@ -20,7 +20,7 @@ def _small_calls(bench: Bench) -> dict[str, tuple[list[object], str | None, dict
     """Each function's arguments, the name of its output and its keywords."""
     image, later = scenes.town(bench, SMALL), scenes.later_town(bench, SMALL)
     layer, model = scenes.mapped(bench, SMALL, ".gpkg"), {"model": bench.model}
-    landcover = {"model": scenes.landcover_model(bench, False), "bands": "nir,red,green"}
+    landcover = {"model": scenes.landcover_model(bench, False)}
     fitting = {"labels": layer, "steps": 10, "numerics": "float"}
     return {
         "demo": ([], "demo", {}),

@@ -206,7 +206,7 @@ def landcover_model(bench: Bench, height: bool) -> Path:
 
     name = "with-height" if height else "image-only"
     data = cached(bench.folder / f"potsdam-{name}", link)
-    training = "train", "landcover", data, "--bands", "nir,red,green"
+    training = "train", "landcover", data
     trial = bench.size < 2048  # of the script, which need not be slow
     fitting = ["--steps", 2, "--numerics", "float"] if trial else ["--minutes", 6]
     return product(bench, f"landcover-{name}-{fitting[1]}", *training, *fitting)
@@ -216,15 +216,7 @@ def landcover_job(bench: Bench, side: int, height: str | None) -> list[object]:
     """The arguments of `landcover` with no heights, an "ndsm" or a "dsm"."""
     heights = [f"--{height}", potsdam_heights(bench, side, height == "dsm")] if height else []
     model = landcover_model(bench, bool(height))
-    return [
-        "landcover",
-        potsdam(bench, side),
-        "--bands",
-        "nir,red,green",
-        "--model",
-        model,
-        *heights,
-    ]
+    return ["landcover", potsdam(bench, side), "--model", model, *heights]
 
 
 def _sized(bench: Bench, side: int) -> None:

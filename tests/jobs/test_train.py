@@ -88,6 +88,14 @@ def test_int8_is_dropped_when_it_costs_too_much(tiles, tmp_path, monkeypatch):
     assert not (result.model / "model.int8.onnx").exists()
 
 
+def test_a_magnifying_model_with_heights_keeps_its_answers_in_int8(tmp_path):
+    data = write_tiles(tmp_path / "data", "landcover", height=True)
+    settings = {"steps": 40, "options": {"magnify": 2}, "crop": 64, "quiet": True, "threads": 1}
+    scores = landtrace.train("landcover", data, tmp_path / "m", **settings).scores
+    assert scores["iou"] > 0.7
+    assert scores["iou_int8"] == pytest.approx(scores["iou"], abs=0.02)
+
+
 def test_a_run_from_scratch_says_so_in_its_card(tiles, tmp_path):
     settings = {"arch": "fcn", "options": {"depth": 18}, "steps": 1, "batch": 2, **QUICK}
     result = landtrace.train("buildings", tiles, tmp_path / "m", **settings)

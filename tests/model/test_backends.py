@@ -41,10 +41,10 @@ def test_int8_is_refused_where_there_is_none(tmp_path, device, cause):
         ("dsnet", "auto", True, "bfloat16"),
         ("dsnet", "auto", False, "float32"),
         ("dsnet", "float", True, "float32"),
-        ("compact", "auto", True, "float32"),
+        ("compact", "auto", True, "bfloat16"),
     ],
 )
-def test_bfloat16_stands_in_for_a_large_networks_int8(
+def test_bfloat16_stands_in_for_a_missing_int8(
     tmp_path, monkeypatch, architecture, numerics, native, precision
 ):
     monkeypatch.setattr(backends, "has_bfloat16", lambda: native)

@@ -61,9 +61,7 @@ def choose_runtime(model: Model, device: str, numerics: str) -> Runtime:
         return Runtime("cpu", "float32")
     if model.card.int8:
         return Runtime("cpu", "int8")
-    # The large networks are slow enough in 32 bits for 16 to be worth their rounding.
-    halved = model.card.architecture != "compact" and has_bfloat16()
-    return Runtime("cpu", "bfloat16" if halved else "float32")
+    return Runtime("cpu", "bfloat16" if has_bfloat16() else "float32")
 
 
 def load(model: Model, runtime: Runtime, streams: int = 0, threads: int = 0) -> Backend:

@@ -196,4 +196,7 @@ class Compact(Network):
             return stem(image)
         # Doubling the image and then striding by two is one convolution of the image as it is.
         taps = stem.weight.new_tensor(_DOUBLING)
-        return F.conv2d(image, taps.T @ stem.weight @ taps, padding=1)
+        kernel = taps.T @ stem.weight @ taps
+        if torch.jit.is_tracing():  # INT8 needs a graph that holds the kernel, not its making
+            kernel = torch.tensor(kernel.tolist())
+        return F.conv2d(image, kernel, padding=1)

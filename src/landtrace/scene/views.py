@@ -17,7 +17,7 @@ from landtrace.scene.scene import Scene
 _CELL = 128
 # Metres. The strip that so slight a shift uncovers is too thin to hold a building, so it keeps
 # its unmoved pixels: two images of one extent then give a map with no nodata along its edge.
-_SLIGHT = 3.0
+_SLIGHT = 4.0
 
 
 @dataclass(frozen=True)
@@ -109,8 +109,8 @@ class Shifted(_View):
 
     @cached_property
     def _is_slight(self) -> bool:
-        lengths = np.hypot(*self.field.metres.T)
-        return bool(len(lengths) and np.median(lengths) <= _SLIGHT)
+        widths = np.abs(self.field.metres).max(axis=1)
+        return bool(len(widths) and np.median(widths) <= _SLIGHT)
 
     def _steps(self, grid: Grid, cells: list[Window]) -> np.ndarray:
         centres = np.array([centre(cell) for cell in cells])

@@ -67,7 +67,8 @@ def quantise(float_path: Path, path: Path, crops: Iterable[dict[str, np.ndarray]
 
     nncf.set_log_level(logging.ERROR)
     samples, model = list(crops), onnx.load(float_path)
-    # Eight bits would round attention weights to nothing, and heights to steps of a kerb or more.
+    # Eight bits would round attention weights to nothing, and the first layer on heights alone
+    # would cost 0.01 of IoU.
     in_float = nncf.Scope(names=_height_preparation(model), types=["MatMul"], validate=False)
     advanced = nncf.AdvancedQuantizationParameters(
         # Seven-bit weights cannot overflow on AVX2, so every processor gives the same answer.
@@ -79,7 +80,7 @@ def quantise(float_path: Path, path: Path, crops: Iterable[dict[str, np.ndarray]
     with redirect_stdout(io.StringIO()):  # its progress bars
         quantised = nncf.quantize(
             model,
-            nncf.Dataset(samples),
+            nncf.Dataset(samples, lambda crop: {k: v.astype("f4") for k, v in crop.items()}),
             subset_size=len(samples),
             preset=nncf.QuantizationPreset.MIXED,
             advanced_parameters=advanced,
@@ -89,11 +90,11 @@ def quantise(float_path: Path, path: Path, crops: Iterable[dict[str, np.ndarray]
 
 
 def _height_preparation(model: onnx.ModelProto) -> list[str]:
-    """The nodes between the height and the first convolution that reads it."""
+    """The nodes from the height up to and with the first convolution that reads it."""
     reached, names = {"height"}, []
     for node in model.graph.node:
-        if node.op_type not in ("Conv", "Shape") and reached.intersection(node.input):
-            reached.update(node.output)
+        if node.op_type != "Shape" and reached.intersection(node.input):
+            reached.update(node.output if node.op_type != "Conv" else ())
             names.append(node.name)
     return names
 

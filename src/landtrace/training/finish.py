@@ -1,6 +1,7 @@
 """The end of a run: validate, export, try INT8, and write the model folder."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from landtrace.training.sampling import Crops
 from landtrace.training.validation import Validation, headline, scores, torch_runner, validate
 
 MAX_INT8_LOSS = 0.005
-_CALIBRATION_CROPS = 32
+_CALIBRATION_CROPS = 128
 _FEWEST_CROPS = 8
 _SMALL_GRAPH_BYTES = 10e6
 
@@ -61,9 +62,12 @@ def with_card(model: Model, **changes: object) -> Model:
 
 
 def _calibration(model: Model, crops: Crops) -> Iterator[dict[str, np.ndarray]]:
-    # Augmented crops, so that the ranges also cover brighter and duller imagery than the data's.
-    # A large network gets fewer, as each takes it seconds.
+    # Half are augmented, so that the ranges also cover brighter and duller imagery than the data's.
+    # A channel that answers only to rare things needs many crops, but a large network gets fewer.
     largeness = max(1, model.graph(int8=False).stat().st_size / _SMALL_GRAPH_BYTES)
-    for number in range(max(_FEWEST_CROPS, round(_CALIBRATION_CROPS / largeness))):
-        batch = crops.batch(number, 1)
-        yield {name: batch[name].transpose(0, 3, 1, 2).astype("f4") for name in crops.card.inputs}
+    count = max(_FEWEST_CROPS, round(_CALIBRATION_CROPS / largeness**2))
+    plain = copy(crops)
+    plain.recipe = replace(crops.recipe, colour=0, mix=0)
+    for number in range(count):
+        batch = (plain if number % 2 else crops).batch(number, 1)
+        yield {name: batch[name].transpose(0, 3, 1, 2) for name in crops.card.inputs}
