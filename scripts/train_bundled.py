@@ -2,8 +2,9 @@
 
 harsh: fit `compact` under strong augmentation, so that it carries over to other places.
 gentle: go on with crops more like real imagery.
-plain: end on crops that are hardly changed at all.
-bundle: settle batch norm and the threshold, store it in 16 bits, add INT8, and write its card.
+plain: go on with crops that are hardly changed at all.
+estates: a long last run, with fenced yards and furrows drawn on open ground.
+bundle: even out misses and false alarms, store it in 16 bits, add INT8, and write its card.
 teacher: optional, for a GPU. If it is run first, the other stages learn from it too.
 """
 
@@ -11,24 +12,22 @@ import argparse
 import os
 import shutil
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
-import torch
-from torch.optim.swa_utils import update_bn
+import estates
 
 from landtrace.model.folder import DEFAULT_MODEL, open_model
 from landtrace.scene.source import Declared
 from landtrace.training import design
 from landtrace.training.dataset import open_dataset
 from landtrace.training.finish import with_card
-from landtrace.training.hardware import to_tensors
 from landtrace.training.recipes import Recipe
 from landtrace.training.run import Run
-from landtrace.training.sampling import Crops, Pool
+from landtrace.training.sampling import Pool
 
 PIXEL_SIZE_M = 0.3
 TOWN_SHARES = {"banepa": 0.11, "zanzibar": 0.06, "kampala": 0.035, "catanduanes": 0.025}
+ESTATE_SHARE = 0.1
 # A recipe's zoom is the tiles'. They are between 0.3 and 0.6 m and do not say which, so they are
 # mostly enlarged. The towns are at a known 0.3 m.
 HARSH = Recipe("muon", learning_rate=1.5e-3, weight_decay=0.03, colour=0.6, zoom=(0.75, 1.9))
@@ -39,13 +38,14 @@ RECIPES = {
     "harsh": HARSH,
     "gentle": GENTLE,
     "plain": PLAIN,
+    "estates": replace(GENTLE, learning_rate=1.8e-3, batch=16),
     "bundle": PLAIN,
 }
 TOWN_ZOOMS = {HARSH.zoom: (0.65, 1.5), GENTLE.zoom: (0.75, 1.35), PLAIN.zoom: (0.85, 1.2)}
-STARTS_FROM = {"gentle": "harsh", "plain": "gentle", "bundle": "plain"}
+STARTS_FROM = {"gentle": "harsh", "plain": "gentle", "estates": "plain", "bundle": "estates"}
 # Logits. On every eighth training tile, IoU is highest with about this much more building.
-BUILDING_BIAS = 0.4
-SEEDS = {"gentle": 1, "plain": 2}
+BUILDING_BIAS = 0.2
+SEEDS = {"gentle": 1, "plain": 2, "estates": 3}
 FACTS = ("steps", "seconds", "device", "precision", "seed")
 ORIGIN = {
     "licence": "CC BY 4.0, with the credits; the footprints that it learned from are under ODbL",
@@ -63,7 +63,7 @@ ORIGIN = {
         "It learned shared walls from 2,000 footprints in four towns, and merges terraced "
         "houses whose roofs look alike.",
         "It misses sheds of a few square metres and roofs under trees.",
-        "It misses some large grey or green roofs, and takes some car parks for buildings.",
+        "It misses some large roofs, and takes some car parks and fenced yards for buildings.",
         "It is poor on panchromatic imagery, having seen only colour imagery made grey.",
     ],
 }
@@ -81,6 +81,9 @@ def plan(stage, recipe, data, work):
         Pool(town_examples(data / "towns" / name), share, TOWN_ZOOMS[recipe.zoom])
         for name, share in TOWN_SHARES.items()
     ]
+    if stage == "estates":
+        rural = [each for each in tiles.train if each.counts[1] < 0.08 * sum(each.counts)]
+        pools.append(Pool(rural, ESTATE_SHARE, edit=estates.draw))
     architecture = "teacher" if stage == "teacher" else "compact"
     options = design.choose_options(tiles, architecture, {}, None)
     network, card = design.design(tiles, architecture, options, recipe)
@@ -90,31 +93,22 @@ def plan(stage, recipe, data, work):
         design.start_from_pretrained(network, None, may_lack=False)
     run = Run(network, card, recipe, pools, tiles.val, memory_mb=16_000)
     if stage == "bundle":
-        settle(run)
+        network.head[0].bias.data[:4] += BUILDING_BIAS
         return replace(run, steps=0, half=True)
     taught = stage != "teacher" and (work / "teacher").exists()
     teacher = open_model(work / "teacher") if taught else None
     return replace(run, teacher=teacher, int8=False, seed=SEEDS.get(stage, 0))
 
 
-@torch.no_grad()
-def settle(run):
-    """Take batch norm's statistics from unchanged imagery, and even out misses and false alarms."""
-    pools = [replace(pool, zoom=None) for pool in run.pools]
-    crops = Crops(pools, run.card, replace(PLAIN, colour=0), seed=5, cache_mb=2000)
-    batches = islice(crops.batches(16, first=0, stride=1, threads=1), 50)
-    update_bn((to_tensors(batch, "cpu")["image"] for batch in batches), run.network)
-    run.network.head[0].bias[:4] += BUILDING_BIAS
-
-
 def bundle(model, work):
     """Put the model into the package, with the facts of the runs that made it."""
     training = {
-        "data": f"buildings/train and the towns {', '.join(TOWN_SHARES)}; nairobi is left out",
+        "data": f"buildings/train and the towns {', '.join(TOWN_SHARES)}, "
+        "with drawn housing estates; nairobi is left out",
         "stages": {
             stage: {fact: open_model(work / stage).card.training[fact] for fact in FACTS}
-            for stage in ("teacher", "harsh", "gentle", "plain")
-            if (work / stage).exists()
+            for stage in RECIPES
+            if stage != "bundle" and (work / stage).exists()
         },
     }
     scores = model.card.scores | {"data": f"buildings/val, taken as {PIXEL_SIZE_M} m"}
@@ -131,13 +125,14 @@ def main():
     parser.add_argument("--data", type=Path, required=True, help="holds buildings/ and towns/")
     parser.add_argument("--work", type=Path, required=True, help="holds each stage's model")
     parser.add_argument("--minutes", type=float, help="for every stage but the bundle")
-    parser.add_argument("--batch", type=int, default=HARSH.batch, help="raise it on a GPU")
+    parser.add_argument("--batch", type=int, help="raise it on a GPU")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
     if (arguments.stage == "bundle") != (arguments.minutes is None):
         parser.error("give --minutes for every stage but the bundle")
 
-    recipe = replace(RECIPES[arguments.stage], batch=arguments.batch)
+    recipe = RECIPES[arguments.stage]
+    recipe = replace(recipe, batch=arguments.batch or recipe.batch)
     run = plan(arguments.stage, recipe, arguments.data, arguments.work)
     run = replace(run, minutes=arguments.minutes, threads=arguments.threads)
     folder = arguments.work / arguments.stage
