@@ -1,7 +1,7 @@
-"""Draws housing estates and ploughed fields on the open ground of training crops.
+"""Draws housing estates, furrows and earthworks on the open ground of training crops.
 
-The real tiles have few fenced yards or furrows, and a network that has seen none takes both for
-roofs. Sizes are in pixels of 0.3 m.
+The real tiles have few fenced yards or worked fields, and a network that has seen none takes them
+for roofs. Sizes are in pixels of 0.3 m.
 """
 
 import math
@@ -21,9 +21,12 @@ def draw(crop, random):
     image, target = crop["image"], crop["target"]
     free = cv2.dilate(target, np.ones((5, 5), np.uint8)) == 0
     estate = Estate(image, free, random)
-    if random.random() < 0.3:
+    worked = random.random()
+    if worked < 0.15:
         estate.plough()
-    if random.random() < 0.85:
+    elif worked < 0.55:
+        estate.grade()
+    if random.random() < (0.35 if worked < 0.55 else 1):
         estate.build()
     picture = cv2.GaussianBlur(estate.picture, (0, 0), random.uniform(0.5, 1.3))
     picture = picture + random.normal(0, random.uniform(0.5, 3), (*target.shape, 1))
@@ -53,6 +56,24 @@ class Estate:
         across = (columns * self.turn[0, 0] + rows * self.turn[0, 1]) / self.random.uniform(0.7, 3)
         furrows = 1 + self.random.uniform(0.02, 0.14) * np.sin(across + 0.3 * np.sin(across / 7))
         self.picture = (self._levelled() * furrows[..., None]).clip(0, 255).astype(np.uint8)
+
+    def grade(self):
+        """Earth that machines have scraped: streaks of every width, in one or two directions."""
+        random, size = self.random, len(self.free)
+        picture = self._levelled()
+        for _ in range(random.integers(3, 7)):
+            across = 2 ** random.uniform(0.8, 5.5)
+            along = across * 2 ** random.uniform(1, 5)
+            noise = random.normal(size=(128, 128)).astype(np.float32)
+            turn = self.turn[::-1] * (1, -1) if random.random() < 0.15 else self.turn
+            to_noise = np.column_stack([turn / [[across], [along]], (64, 64)])
+            flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+            streaks = cv2.warpAffine(noise, to_noise, (size, size), None, flags, cv2.BORDER_WRAP)
+            if random.random() < 0.5:  # tracks and heaps, with sharp sides
+                streaks = np.clip(3 * (streaks - random.uniform(0.5, 1.3)), 0, 2.5)
+            tone = random.normal(0, 0.11) * random.normal(1, 0.15, 3).astype(np.float32)
+            picture *= 1 + streaks[..., None] * tone
+        self.picture = picture.clip(0, 255).astype(np.uint8)
 
     def build(self):
         """Rows of plots, back to back between streets."""

@@ -3,8 +3,9 @@
 harsh: fit `compact` under strong augmentation, so that it carries over to other places.
 gentle: go on with crops more like real imagery.
 plain: go on with crops that are hardly changed at all.
-estates: a long last run, with fenced yards and furrows drawn on open ground.
-bundle: even out misses and false alarms, store it in 16 bits, add INT8, and write its card.
+estates: a long run, with fenced yards and worked fields drawn on open ground.
+wide: end on larger crops, so that it has seen wide open ground with no border in sight.
+bundle: store it in 16 bits, add INT8, and write its card.
 teacher: optional, for a GPU. If it is run first, the other stages learn from it too.
 """
 
@@ -27,7 +28,7 @@ from landtrace.training.sampling import Pool
 
 PIXEL_SIZE_M = 0.3
 TOWN_SHARES = {"banepa": 0.11, "zanzibar": 0.06, "kampala": 0.035, "catanduanes": 0.025}
-ESTATE_SHARE = 0.1
+ESTATE_SHARES = {"estates": 0.1, "wide": 0.2}
 # A recipe's zoom is the tiles'. They are between 0.3 and 0.6 m and do not say which, so they are
 # mostly enlarged. The towns are at a known 0.3 m.
 HARSH = Recipe("muon", learning_rate=1.5e-3, weight_decay=0.03, colour=0.6, zoom=(0.75, 1.9))
@@ -39,13 +40,18 @@ RECIPES = {
     "gentle": GENTLE,
     "plain": PLAIN,
     "estates": replace(GENTLE, learning_rate=1.8e-3, batch=16),
+    "wide": replace(GENTLE, learning_rate=2.5e-4, colour=0.35, crop=384),
     "bundle": PLAIN,
 }
 TOWN_ZOOMS = {HARSH.zoom: (0.65, 1.5), GENTLE.zoom: (0.75, 1.35), PLAIN.zoom: (0.85, 1.2)}
-STARTS_FROM = {"gentle": "harsh", "plain": "gentle", "estates": "plain", "bundle": "estates"}
-# Logits. On every eighth training tile, IoU is highest with about this much more building.
-BUILDING_BIAS = 0.2
-SEEDS = {"gentle": 1, "plain": 2, "estates": 3}
+STARTS_FROM = {
+    "gentle": "harsh",
+    "plain": "gentle",
+    "estates": "plain",
+    "wide": "estates",
+    "bundle": "wide",
+}
+SEEDS = {"gentle": 1, "plain": 2, "estates": 3, "wide": 4}
 FACTS = ("steps", "seconds", "device", "precision", "seed")
 ORIGIN = {
     "licence": "CC BY 4.0, with the credits; the footprints that it learned from are under ODbL",
@@ -63,7 +69,7 @@ ORIGIN = {
         "It learned shared walls from 2,000 footprints in four towns, and merges terraced "
         "houses whose roofs look alike.",
         "It misses sheds of a few square metres and roofs under trees.",
-        "It misses some large roofs, and takes some car parks and fenced yards for buildings.",
+        "It misses some large roofs, and takes some car parks, yards and earthworks for buildings.",
         "It is poor on panchromatic imagery, having seen only colour imagery made grey.",
     ],
 }
@@ -81,9 +87,9 @@ def plan(stage, recipe, data, work):
         Pool(town_examples(data / "towns" / name), share, TOWN_ZOOMS[recipe.zoom])
         for name, share in TOWN_SHARES.items()
     ]
-    if stage == "estates":
+    if stage in ESTATE_SHARES:
         rural = [each for each in tiles.train if each.counts[1] < 0.08 * sum(each.counts)]
-        pools.append(Pool(rural, ESTATE_SHARE, edit=estates.draw))
+        pools.append(Pool(rural, ESTATE_SHARES[stage], edit=estates.draw))
     architecture = "teacher" if stage == "teacher" else "compact"
     options = design.choose_options(tiles, architecture, {}, None)
     network, card = design.design(tiles, architecture, options, recipe)
@@ -93,7 +99,6 @@ def plan(stage, recipe, data, work):
         design.start_from_pretrained(network, None, may_lack=False)
     run = Run(network, card, recipe, pools, tiles.val, memory_mb=16_000)
     if stage == "bundle":
-        network.head[0].bias.data[:4] += BUILDING_BIAS
         return replace(run, steps=0, half=True)
     taught = stage != "teacher" and (work / "teacher").exists()
     teacher = open_model(work / "teacher") if taught else None

@@ -222,3 +222,12 @@ def test_other_mistakes_are_named(run, tmp_path):
         run(model=tiny_model(tmp_path / "m", "landcover"))
     with pytest.raises(InputError, match="is an input"):
         run(output="before.tif", overwrite=True)
+
+
+def test_ground_that_fades_into_a_roof_s_colour_is_no_new_building(run):
+    before = picture(SIZE, ROOFS[:6])
+    rows, columns = np.indices((SIZE, SIZE))
+    share = np.clip(1.2 - np.hypot(rows - 300, columns - 240) / 150, 0, 1)[..., None]
+    after = np.where(share > 0, (70, 80, 60) + share * (80, 0, 0), before).astype(np.uint8)
+
+    assert not codes(run(before, after).raster).any()

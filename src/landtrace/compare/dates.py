@@ -15,6 +15,8 @@ from landtrace.compare.regions import Components, Region, widen, without_slivers
 ABSENT = 0.3
 # The least certainty that is reported as a change, of a building, a part, and a height.
 CERTAIN, CERTAIN_OF_PART, CERTAIN_OF_HEIGHT = 0.45, 0.6, 0.2
+# The least edge around a roof. Bare ground that is taken for one fades out instead.
+OUTLINED = 0.3
 # Likeness up to which places are unrelated, and from which they are the same.
 UNRELATED, ALIKE = 0.1, 0.6
 # A trained model is overruled only by pictures that are all but identical.
@@ -151,6 +153,9 @@ def _certainty(
     contrast = float(region.of(own.building).mean() - region.of(other.building).mean()) / 255
     moved = np.abs(region.of(rise)) if rise is not None else np.array([np.nan])
     if contrast < needed or np.mean(moved < LEVEL) > 0.75:
+        return 0.0
+    rim = Region(region.box, widen(region.mask, 1) & widen(~region.mask, 1))
+    if rim.of(own.edge).sum() < 255 * OUTLINED * rim.pixels:
         return 0.0
     if is_blank(region.of(other.picture)) and not is_blank(region.of(own.picture)):
         return 0.0
