@@ -101,3 +101,15 @@ def test_openvino_loads_without_telemetry_and_keeps_its_converter():
         assert callable(openvino.convert_model)"""
     environment = {k: v for k, v in os.environ.items() if "TELEMETRY" not in k}
     assert subprocess.run([sys.executable, "-c", program], env=environment).returncode == 0
+
+
+def test_the_bundled_model_runs_every_convolution_in_int8():
+    backend = load(open_model("buildings"), Runtime("cpu", "int8", (64, 64)), 1, 1)
+    layers = [node.rt_info for node in backend._compiled.get_runtime_model().get_ops()]
+    kinds = {
+        layer["runtimePrecision"].astype(str)
+        for layer in layers
+        if layer["layerType"].astype(str) == "Convolution"
+    }
+    assert kinds <= {"u8", "i8"}
+    assert kinds

@@ -19,6 +19,9 @@ from landtrace.model.card import ModelCard
 from landtrace.nets.base import Network
 
 _OPSET = 17
+# OpenVINO drops a quantiser of exactly 0 to 255, and then runs the first layer in float: a fifth
+# slower in all, in twice the memory. This much wider, every byte still keeps its value.
+_OVER_BYTES = np.float32(1.001)
 
 
 class Probabilities(nn.Module):
@@ -80,7 +83,7 @@ def quantise(float_path: Path, path: Path, crops: Iterable[dict[str, np.ndarray]
     with redirect_stdout(io.StringIO()):  # its progress bars
         quantised = nncf.quantize(
             model,
-            nncf.Dataset(samples, lambda crop: {k: v.astype("f4") for k, v in crop.items()}),
+            nncf.Dataset(samples, lambda crop: {k: v * _OVER_BYTES for k, v in crop.items()}),
             subset_size=len(samples),
             preset=nncf.QuantizationPreset.MIXED,
             advanced_parameters=advanced,
