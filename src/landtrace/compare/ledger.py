@@ -25,11 +25,12 @@ FIELDS = pa.schema(
 # One roof can lie over a whole block of houses. More partners than this tell nobody anything.
 MOST_PARTNERS = 24
 
+# SQLite uses no index to match an integer with a column that has no type.
 _TABLES = """
 CREATE TABLE entry (row INTEGER PRIMARY KEY, id UNIQUE, status DEFAULT 'not_seen', confidence,
                     relation, outline, height, whole DEFAULT 0);
 CREATE TABLE roof (number INTEGER PRIMARY KEY, confidence, height);
-CREATE TABLE partner (row, other, PRIMARY KEY (row, other)) WITHOUT ROWID;
+CREATE TABLE partner (row INTEGER, other INTEGER, PRIMARY KEY (row, other)) WITHOUT ROWID;
 """
 _ADD = """INSERT INTO entry (row, status, outline, confidence, height)
     SELECT ?, 'new', ?, confidence, height FROM roof WHERE number=?"""

@@ -141,6 +141,6 @@ def _around_changes(changed: Prediction, threshold: float, grid: Grid, work: Wor
 
 
 def _cell(image: Layer) -> int:
-    """The size of the blocks in which shared ground is listed: larger for a country."""
+    """The size of the blocks in which shared ground is listed: larger for a larger scene."""
     pixels = sum(each.width * each.height for each in image.footprints())
-    return 512 if pixels < 4e9 else 4096
+    return 512 if pixels < 3e7 else 1024 if pixels < 4e9 else 4096
