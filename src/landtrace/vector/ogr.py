@@ -15,6 +15,8 @@ from landtrace.vector.spool import Spool, unused
 
 # FlatGeobuf builds its index in memory, at about 150 bytes a row.
 MAX_INDEXED_ROWS = 2_000_000
+# A GeoPackage's index goes on on disk past this. GDAL's own limit is a tenth of the machine's RAM.
+_INDEX_BYTES = 32_000_000
 
 _COMMON_TYPES = (
     *(pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal),
@@ -116,6 +118,7 @@ def write_layer(
     """Hand the rows, whose last column is WKB, to GDAL, and return what it warned of."""
     import pyogrio
 
+    pyogrio.set_gdal_config_options({"OGR_GPKG_MAX_RAM_USAGE_RTREE": str(_INDEX_BYTES)})
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
         warnings.filterwarnings("ignore", "'crs' was not provided")
