@@ -34,18 +34,14 @@ class MobileNet(Encoder):
         super().__init__(_ENCODER, bands, out_indices=(1, 2, 3, 4))
         del self.body.blocks[-1]  # 960 channels that only a classifier needs
 
-    def load_pretrained(self, local_file: Path | None) -> None:
-        """Take ImageNet's weights, with the levels brought to one scale."""
-        super().load_pretrained(local_file)
-        self.even_out()
-
     @torch.no_grad()
-    def even_out(self) -> None:
-        """Limit what each block adds to its level.
+    def load_pretrained(self, local_file: Path | None) -> None:
+        """Take ImageNet's weights, and limit what each block adds to its level.
 
         ImageNet leaves some channels at stride 16 forty times as strong as the rest. They would
         drown what the decoder adds to them, and leave the rest only a few of INT8's steps.
         """
+        super().load_pretrained(local_file)
         for name, norm in self.body.named_modules():
             if name.endswith("pw_proj.bn"):
                 norm.weight.clamp_(-_LARGEST_GAIN, _LARGEST_GAIN)

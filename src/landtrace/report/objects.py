@@ -58,12 +58,12 @@ class Objects:
             yield batch
 
     def _pick(self, batch: Features, eligible: np.ndarray) -> None:
-        confidence = np.nan_to_num(_finding(batch, "confidence").astype(float))
+        columns = {"id": _column(batch, self.id_field)}
+        columns |= {name: _finding(batch, name) for name in SHOWN_FIELDS}
+        confidence = np.nan_to_num(columns["confidence"].astype(float))
         rank = -confidence if self.surest_first else confidence
         rows = np.flatnonzero(eligible)
         rows = rows[np.argsort(rank[rows], kind="stable")[:MAX_THUMBNAILS]]
-        columns = {name: _finding(batch, name) for name in SHOWN_FIELDS}
-        columns = {"id": _column(batch, self.id_field)} | columns
         for row in rows:
             fields = {name: column[row] for name, column in columns.items()}
             fields["id"] = None if fields["id"] is None else str(fields["id"])  # not an amount

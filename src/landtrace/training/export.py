@@ -20,7 +20,7 @@ from landtrace.nets.base import Network
 
 _OPSET = 17
 # OpenVINO drops a quantiser of exactly 0 to 255, and then runs the first layer in float: a fifth
-# slower in all, in twice the memory. This much wider, every byte still keeps its value.
+# slower in all, in 300 MB more. This much wider, every byte still keeps its value.
 _OVER_BYTES = np.float32(1.001)
 
 

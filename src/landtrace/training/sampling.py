@@ -47,7 +47,7 @@ class Crops:
         self.recipe = recipe
         self.seed = seed
         self.examples = [example for pool in pools for example in pool.examples]
-        self.pools = [pool for pool in pools for _ in pool.examples]
+        self.pool_of = [pool for pool in pools for _ in pool.examples]
         self.chances = np.concatenate([self._chances(pool) for pool in pools])
         self.cumulative = np.cumsum(self.chances.sum(axis=1))
         pixel_bytes = 3 + sum(4 if name == "height" else n for name, n in card.inputs.items())
@@ -115,7 +115,7 @@ class Crops:
         crop = augment.cut(
             planes, self._placement(planes["target"], index, random), self.recipe.crop
         )
-        if edit := self.pools[index].edit:
+        if edit := self.pool_of[index].edit:
             edit(crop, random)
         if self.card.task == "buildings":
             crop["edge"] = edges(crop["target"], crop.pop("instances", None))
@@ -139,7 +139,7 @@ class Crops:
     def _placement(self, target: np.ndarray, index: int, random: np.random.Generator) -> np.ndarray:
         """The map from a crop's pixels to the example's."""
         recipe = self.recipe
-        zoom = augment.log_uniform(random, *(self.pools[index].zoom or recipe.zoom))
+        zoom = augment.log_uniform(random, *(self.pool_of[index].zoom or recipe.zoom))
         angle = random.integers(4) * math.pi / 2 if recipe.turns else 0.0
         if recipe.angles and random.random() < 0.5:
             angle = random.uniform(0, 2 * math.pi)
