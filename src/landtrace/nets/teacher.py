@@ -1,7 +1,7 @@
 """A large, slow network for `compact` to learn from: DINOv2 for meaning, a ResNet for outlines."""
 
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +13,8 @@ from landtrace.nets.base import Network, Ports, enlarge, normalise
 from landtrace.nets.blocks import conv_bn, require
 from landtrace.nets.compact import Decoder, doubling_head
 from landtrace.nets.encoders import Encoder, download, fill, read_weights, resnet
+
+Size = Literal["small", "base"]
 
 _PATCH = 14
 _TOKENS_PER_STRIDE = 3  # a token for every 10.7 px: a small house is then more than one
@@ -29,11 +31,12 @@ _RENAMES = {
 
 
 class Dino(Encoder):
-    """DINOv2-small, giving the tokens of four of its layers as maps."""
+    """DINOv2, giving the tokens of four of its layers as maps."""
 
-    def __init__(self, bands: int) -> None:
+    def __init__(self, size: Size, bands: int) -> None:
         options = {"out_indices": _LAYERS, "dynamic_img_size": True, "drop_path_rate": 0.1}
-        super().__init__("vit_small_patch14_dinov2", bands, **options)
+        super().__init__(f"vit_{size}_patch14_dinov2", bands, **options)
+        self.repository = f"facebook/dinov2-{size}"
 
     def forward(self, image: Tensor) -> list[Tensor]:
         """Four maps at stride 14. timm's own pass resizes the positions in a way ONNX lacks."""
@@ -52,7 +55,7 @@ class Dino(Encoder):
 
     def load_pretrained(self, local_file: Path | None) -> None:
         """Take its makers' weights, which are laid out for the transformers library."""
-        file = download("facebook/dinov2-small")
+        file = download(self.repository)
         weights = {}
         for key, value in read_weights(file).items():
             for theirs, ours in _RENAMES.items():
@@ -63,18 +66,23 @@ class Dino(Encoder):
             weights[key.replace("attention.attention.query", "attn.qkv")] = torch.cat(parts)
         first = "patch_embed.proj.weight"
         weights[first] = adapt_input_conv(self.bands, weights[first])
-        fill(self.body.model, weights, f"{file} does not hold the weights of DINOv2-small")
+        fill(self.body.model, weights, f"{file} does not hold the weights of {self.repository}")
 
 
 class Teacher(Network):
     """The transformer's tokens join a ResNet-18's coarser levels, before a wide decoder."""
 
-    rates: ClassVar[dict[str, float]] = {"dino.": 0.06, "detail.": 0.5}
+    # The earlier a layer, the more of its pretraining it keeps, which is what carries elsewhere.
+    rates: ClassVar[dict[str, float]] = {
+        **{f"dino.body.model.blocks.{n}.": 0.06 * 0.85 ** (11 - n) for n in range(12)},
+        "dino.": 0.01,
+        "detail.": 0.5,
+    }
 
-    def __init__(self, ports: Ports) -> None:
+    def __init__(self, ports: Ports, *, size: Size = "small") -> None:
         super().__init__()
         require("teacher", ports, height=False, two_dates=False)
-        self.dino = Dino(ports.bands)
+        self.dino = Dino(size, ports.bands)
         self.detail = resnet(18, ports.bands)
         channels = self.detail.channels[1:]
         self.joins = nn.ModuleList(conv_bn(sum(self.dino.channels), c, 1) for c in channels[1:])
