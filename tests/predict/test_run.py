@@ -7,7 +7,7 @@ import pytest
 from landtrace.errors import InputError
 from landtrace.model.backends import choose_runtime, load
 from landtrace.model.folder import open_model
-from landtrace.predict import budget, plan
+from landtrace.predict import block, budget, plan
 from landtrace.predict.block import BlockTask
 from landtrace.predict.run import predict
 from landtrace.predict.work import Work
@@ -105,8 +105,8 @@ def test_blocks_are_reused_until_the_image_or_the_model_changes(tmp_path, monkey
 def test_a_pickled_task_gives_the_same_bytes(tmp_path):
     scene, model = scene_of(tmp_path / "a.tif"), open_model(tiny_model(tmp_path / "model"))
     task = BlockTask(scene, model, scene.grid, choose_runtime(model, "cpu", "auto"))
-    block = plan.plan_blocks(scene.grid, scene.blocks(scene.grid, 256), model.card, 512)[4]
-    assert pickle.loads(pickle.dumps(task))(block) == task(block)
+    one = plan.plan_blocks(scene.grid, scene.blocks(scene.grid, 256), model.card, 512)[4]
+    assert pickle.loads(pickle.dumps(task))(one) == task(one)
 
 
 def test_memory_lowers_the_streams_and_then_refuses(tmp_path):
@@ -127,3 +127,11 @@ def test_only_a_very_low_memory_changes_the_blocks(tmp_path, monkeypatch):
     works = [Work(tmp_path, *each) for each in ((1, None), (16, None), (2, 600), (2, 64_000))]
     assert {budget.largest_side(model, runtime, work) for work in works} == {2176}
     assert budget.largest_side(model, runtime, Work(tmp_path, 2, 450)) < 2176
+
+
+def test_more_bands_than_opencv_takes_are_padded_and_shrunk():
+    values = texture(9, 11, bands=130)
+    padded = block._pad(values, 12, 12, cv2.BORDER_REFLECT)
+    assert np.array_equal(padded, np.pad(values, [(0, 3), (0, 1), (0, 0)], "symmetric"))
+    means = padded.reshape(6, 2, 6, 2, -1).mean(axis=(1, 3))
+    assert np.abs(block._shrink(padded, 2) - means).max() <= 0.5

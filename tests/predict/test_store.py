@@ -51,3 +51,11 @@ def test_another_key_shares_no_block(tmp_path):
     layer = fill(tmp_path, [])
     fill(tmp_path, computed := [], key="other")
     assert computed == layer.windows
+
+
+def test_a_layer_may_have_a_channel_for_each_of_255_classes(tmp_path):
+    grid, values = Grid(TRANSFORM, 9, 7), texture(7, 9, bands=255)
+    patch = Patch(values, np.ones(grid.shape, bool))
+    with Work(tmp_path) as work:
+        layer = store(work, "key", grid, list(grid.blocks(64)), lambda _: patch, 255, "Storing")
+    assert np.array_equal(layer.read(grid).values, values)

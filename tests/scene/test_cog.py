@@ -121,3 +121,10 @@ def test_empty_ground_takes_no_space_and_reads_as_nodata(tmp_path):
     with rasterio.open(tmp_path / "a.tif") as raster:
         assert (raster.read(1, window=far) == 1).all()
         assert (raster.read(1, window=Window(0, 0, 9, 9)) == 255).all()
+
+
+def test_overviews_of_more_bands_than_opencv_takes(tmp_path):
+    values = np.random.default_rng(0).integers(0, 255, (2, 514, 129), np.uint8)
+    path = write(tmp_path / "a.tif", values, Bands("uint8", 255, ("band",) * 129))
+    with rasterio.open(path, overview_level=0) as overview:
+        assert np.array_equal(overview.read().transpose(1, 2, 0), values[::2, ::2])

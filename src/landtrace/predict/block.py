@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import cv2
@@ -15,6 +16,7 @@ from landtrace.predict.plan import Block
 from landtrace.predict.store import NOTHING, pack
 from landtrace.scene.coregister import brightness
 from landtrace.scene.grid import Grid
+from landtrace.scene.kernels import filtered
 from landtrace.scene.scene import UNKNOWN_HEIGHT, Sample, Scene
 
 PROBABILITIES = "probabilities"
@@ -84,13 +86,14 @@ def inputs_for(card: ModelCard, inputs: Mapping[str, np.ndarray]) -> dict[str, n
 
 def _mirrored(values: np.ndarray, block: Block) -> np.ndarray:
     """An input that fills the block, even where that passes the scene's edge."""
-    shape = block.rows.length, block.columns.length
-    return _pad(values, *shape, cv2.BORDER_REFLECT).reshape(*shape, -1)
+    return _pad(values, block.rows.length, block.columns.length, cv2.BORDER_REFLECT)
 
 
 def _pad(values: np.ndarray, rows: int, columns: int, border: int) -> np.ndarray:
     below, right = rows - values.shape[0], columns - values.shape[1]
-    return cv2.copyMakeBorder(values, 0, below, 0, right, border) if below or right else values
+    if not (below or right):
+        return values
+    return filtered(lambda part: cv2.copyMakeBorder(part, 0, below, 0, right, border), values)
 
 
 def _shrink(values: np.ndarray, factor: int) -> np.ndarray:
@@ -98,7 +101,8 @@ def _shrink(values: np.ndarray, factor: int) -> np.ndarray:
     while factor > 1:  # OpenCV halves many times as fast as it shrinks by any other factor.
         rows, columns = (-(-length // 2) for length in values.shape[:2])
         whole = _pad(values, 2 * rows, 2 * columns, cv2.BORDER_REPLICATE)
-        values = cv2.resize(whole, (columns, rows), interpolation=cv2.INTER_AREA)
+        halve = partial(cv2.resize, dsize=(columns, rows), interpolation=cv2.INTER_AREA)
+        values = filtered(halve, whole)
         factor //= 2
     return values
 
@@ -107,7 +111,7 @@ def _shrink_mask(valid: np.ndarray, factor: int) -> np.ndarray:
     """True where all of a square of `factor` pixels is valid."""
     if valid.all():
         return np.ones([-(-length // factor) for length in valid.shape], bool)
-    return _shrink(valid.view(np.uint8) * np.uint8(255), factor) == 255
+    return _shrink(valid.view(np.uint8)[..., None] * np.uint8(255), factor)[..., 0] == 255
 
 
 def _copied(image: np.ndarray, valid: np.ndarray, copy: Copy) -> bytes:

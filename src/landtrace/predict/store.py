@@ -21,6 +21,7 @@ from zlib_ng import zlib_ng
 from landtrace.predict.work import Work
 from landtrace.progress import task
 from landtrace.scene.grid import Grid
+from landtrace.scene.kernels import interleaved
 from landtrace.scene.layer import Patch, WindowIndex, digest, shared_slices
 from landtrace.scene.resample import resample
 
@@ -108,8 +109,7 @@ class BlockLayer:
                     valid[target] |= np.unpackbits(bits, axis=1).view(bool)[:, columns]
                 else:
                     valid[target] = True
-        values = planes[0] if len(planes) == 1 else cv2.merge(list(planes))
-        return Patch(values.reshape(*valid.shape, -1), valid)
+        return Patch(interleaved(list(planes)), valid)
 
     def all_valid(self, window: Window) -> bool:
         """A quick test, from the files' sizes, that never says yes of a window with a gap."""

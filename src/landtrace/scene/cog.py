@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import IO, Any
 from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
-import cv2
 import numpy as np
 from affine import Affine
 from rasterio.crs import CRS
@@ -156,9 +155,8 @@ class _Tiles:
             packed = self.read(2 * row + down, 2 * column + across)
             raw = zlib_ng.decompress(packed, bufsize=tile.nbytes)
             child = np.frombuffer(raw, tile.dtype).reshape(tile.shape)
-            small = cv2.resize(child, (half, half), interpolation=cv2.INTER_NEAREST)
             quarter = tile[down * half : (down + 1) * half, across * half : (across + 1) * half]
-            quarter[:] = small.reshape(quarter.shape)
+            quarter[:] = child[::2, ::2]
         return row, column, self._compress(tile)
 
     def keep(self, tiles: Iterable[_Tile]) -> None:

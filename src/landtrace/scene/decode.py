@@ -9,7 +9,7 @@ from rasterio.windows import Window
 
 from landtrace.scene.header import Header
 from landtrace.scene.jpeg import read_jpeg
-from landtrace.scene.kernels import masked
+from landtrace.scene.kernels import interleaved, masked
 from landtrace.scene.layer import Patch
 
 # No measurement is this large: such floats are nodata, whether declared or not.
@@ -61,7 +61,7 @@ def decode(
     chosen = [planes[number] for number in channels.bands]
     if channels.value_range:
         chosen = [to_bytes(plane, channels.value_range) for plane in chosen]
-    return masked(_interleaved(chosen), valid)
+    return masked(interleaved(chosen), valid)
 
 
 def to_bytes(plane: np.ndarray, value_range: tuple[float, float]) -> np.ndarray:
@@ -99,11 +99,3 @@ def _not_nodata(planes: list[np.ndarray], nodata: list[float | None]) -> np.ndar
         else:
             return np.ones_like(valid)
     return valid
-
-
-def _interleaved(planes: list[np.ndarray]) -> np.ndarray:
-    if len(planes) == 1:
-        return planes[0][..., None]
-    if len(planes) <= 4 and planes[0].dtype == np.uint8:
-        return cv2.merge(planes)  # Several times as fast as NumPy, or GDAL's own interleaving.
-    return np.dstack(planes)

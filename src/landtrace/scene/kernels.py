@@ -1,6 +1,6 @@
 """OpenCV's filters for patches: any type, any number of channels, and holes that do not bleed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from landtrace.scene.layer import Patch
 
 _OPENCV_TYPES = {np.dtype(name) for name in ("uint8", "uint16", "int16", "float32", "float64")}
+# The most in one array since OpenCV 5. Some of its functions take only four.
+_OPENCV_CHANNELS = 128
 
 _Filter = Callable[[np.ndarray], np.ndarray]
 
@@ -30,7 +32,7 @@ def resize(patch: Patch, shape: tuple[int, int]) -> Patch:
         return cv2.resize(array, size, interpolation=method)
 
     if patch.valid.all():
-        return Patch(_filtered(scale, patch.values), np.ones(shape, bool))
+        return Patch(filtered(scale, patch.values), np.ones(shape, bool))
     values, valid = _normalised(scale, patch)
     if shape[0] > rows or shape[1] > columns:  # Else holes would shrink by half a pixel.
         down, across = (
@@ -60,7 +62,7 @@ def remap(patch: Patch, x: np.ndarray, y: np.ndarray) -> Patch:
 
     valid = cv2.remap(patch.valid.astype(np.uint8), x, y, cv2.INTER_NEAREST).view(bool)
     if patch.valid.all():
-        return masked(_filtered(sample, patch.values), valid)
+        return masked(filtered(sample, patch.values), valid)
     return masked(_normalised(sample, patch).values, valid)
 
 
@@ -76,21 +78,31 @@ def pixels(values: np.ndarray) -> np.ndarray:
     return values.view(f"V{values.shape[2] * values.itemsize}")[..., 0]
 
 
-def _rearranged(function: _Filter, patch: Patch) -> Patch:
-    return Patch(_filtered(function, patch.values), function(patch.valid.view(np.uint8)).view(bool))
-
-
-def _filtered(function: _Filter, values: np.ndarray) -> np.ndarray:
+def filtered(function: _Filter, values: np.ndarray) -> np.ndarray:
+    """An OpenCV function of (rows, columns, channels), of any type and with any channels."""
     if values.dtype not in _OPENCV_TYPES:
-        return _rounded(_filtered(function, values.astype(np.float64)), values.dtype)
+        return _rounded(filtered(function, values.astype(np.float64)), values.dtype)
     groups = [function(values[..., first : first + 4]) for first in range(0, values.shape[2], 4)]
     return np.atleast_3d(groups[0]) if len(groups) == 1 else np.dstack(groups)
+
+
+def interleaved(planes: Sequence[np.ndarray]) -> np.ndarray:
+    """Planes of (rows, columns) as one array of (rows, columns, channels)."""
+    if len(planes) == 1:
+        return planes[0][..., None]
+    if len(planes) <= _OPENCV_CHANNELS and planes[0].dtype == np.uint8:
+        return cv2.merge(planes)  # Several times as fast as NumPy, or GDAL's own interleaving.
+    return np.dstack(planes)
+
+
+def _rearranged(function: _Filter, patch: Patch) -> Patch:
+    return Patch(filtered(function, patch.values), function(patch.valid.view(np.uint8)).view(bool))
 
 
 def _normalised(function: _Filter, patch: Patch) -> Patch:
     """Filter the valid pixels only, by dividing by their filtered share."""
     wide = patch.values.astype(np.result_type(patch.values.dtype, np.float32), order="C")
-    total = _filtered(function, masked(wide, patch.valid).values)
+    total = filtered(function, masked(wide, patch.valid).values)
     share = function(patch.valid.astype(wide.dtype))
     valid = share > 1e-6
     total /= np.where(valid, share, 1)[..., None]
