@@ -135,3 +135,15 @@ def test_more_bands_than_opencv_takes_are_padded_and_shrunk():
     assert np.array_equal(padded, np.pad(values, [(0, 3), (0, 1), (0, 0)], "symmetric"))
     means = padded.reshape(6, 2, 6, 2, -1).mean(axis=(1, 3))
     assert np.abs(block._shrink(padded, 2) - means).max() <= 0.5
+
+
+@pytest.mark.parametrize("shrink", [1, 2, 32])
+def test_copies_made_together_are_those_made_alone(shrink):
+    image, valid = PICTURE[:301, :203], np.ones((301, 203), bool)
+    valid[40, 70] = False
+    copies = [block.Copy("image", shrink, False), block.Copy("image", 2, True)]
+    first, second = (block._copied(image, valid, [each]) for each in copies)
+    assert block._copied(image, valid, copies) == first | second
+    assert np.argwhere(~block._shrink_mask(valid, shrink)).tolist() == [
+        [40 // shrink, 70 // shrink]
+    ]

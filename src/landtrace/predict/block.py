@@ -63,10 +63,10 @@ class BlockTask:
         valid = sample.valid[rows, columns]
         if not valid.any():
             return dict.fromkeys([*(each.name for each in self.copies), PROBABILITIES], NOTHING)
-        files = {
-            each.name: _copied(sample.inputs[each.input][rows, columns], valid, each)
-            for each in self.copies
-        }
+        files: dict[str, bytes] = {}
+        for name, values in sample.inputs.items():
+            copies = [each for each in self.copies if each.input == name]
+            files |= _copied(values[rows, columns], valid, copies)
         inputs = {k: _mirrored(v, block) for k, v in inputs_for(card, sample.inputs).items()}
         if card.blend:
             planes = blend(card, self.grid.shape, block, Sample(inputs, sample.valid), infer, batch)
@@ -111,10 +111,19 @@ def _shrink_mask(valid: np.ndarray, factor: int) -> np.ndarray:
     """True where all of a square of `factor` pixels is valid."""
     if valid.all():
         return np.ones([-(-length // factor) for length in valid.shape], bool)
-    return _shrink(valid.view(np.uint8)[..., None] * np.uint8(255), factor)[..., 0] == 255
+    # A half at a time, since the mean of a large square rounds one gap away.
+    while factor > 1:
+        valid = _shrink(valid.view(np.uint8)[..., None] * np.uint8(255), 2)[..., 0] == 255
+        factor //= 2
+    return valid
 
 
-def _copied(image: np.ndarray, valid: np.ndarray, copy: Copy) -> bytes:
-    small = np.atleast_3d(_shrink(image, copy.shrink))
-    planes = brightness(small)[None] if copy.gray else np.moveaxis(small, -1, 0)
-    return pack(planes, _shrink_mask(valid, copy.shrink))
+def _copied(image: np.ndarray, valid: np.ndarray, copies: list[Copy]) -> dict[str, bytes]:
+    """The files of one input's copies. Each is shrunk from the next finer one."""
+    files, shrunk = {}, 1
+    for copy in sorted(copies, key=lambda each: each.shrink):
+        factor, shrunk = copy.shrink // shrunk, copy.shrink
+        image, valid = _shrink(image, factor), _shrink_mask(valid, factor)
+        planes = brightness(image)[None] if copy.gray else np.moveaxis(image, -1, 0)
+        files[copy.name] = pack(planes, valid)
+    return files
