@@ -113,6 +113,25 @@ def test_a_file_that_workers_cannot_read_is_found_first(address, tmp_path, monke
             list(workers.map(open_raster, ["here.tif"]))
 
 
+def test_a_worker_compiles_for_its_own_threads_and_not_for_its_machine(address, tmp_path):
+    image = write_raster(tmp_path / "town.tif", town()[0])
+    model = tiny_model(tmp_path / "model")
+    landtrace.buildings(image, tmp_path / "out.tif", model=model, scheduler=address, quiet=True)
+
+    def last_loaded():
+        return list(sys.modules["landtrace.model.backends"]._loaded)[-1][2:]
+
+    with distributed.Client(address, set_as_default=False) as client:
+        assert list(client.run(last_loaded).values()) == [(1, 1)]
+
+
+def test_a_failure_on_a_worker_is_not_taken_for_a_lost_scheduler(address, tmp_path):
+    with cluster.Cluster(address) as workers:
+        with pytest.raises(InputError, match=r"worker tcp://127.* failed: .*gone\.tif"):
+            list(workers.map(os.stat, [tmp_path / "gone.tif"]))
+        assert list(workers.map(abs, [-1])) == [1]
+
+
 def test_a_worker_names_what_differs(tmp_path):
     problem = partial(cluster._problem, probe=b"N.")
     (tmp_path / "a.tif").write_text("12345")

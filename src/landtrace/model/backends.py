@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-import cv2
 import numpy as np
 
 from landtrace.errors import InputError
@@ -64,10 +63,8 @@ def choose_runtime(model: Model, device: str, numerics: str) -> Runtime:
     return Runtime("cpu", "bfloat16" if has_bfloat16() else "float32")
 
 
-def load(model: Model, runtime: Runtime, streams: int = 0, threads: int = 0) -> Backend:
-    """The model, compiled for `streams` calls at once on `threads` in all (0: one a core)."""
-    threads = threads or cv2.getNumberOfCPUs()
-    streams = streams or threads
+def load(model: Model, runtime: Runtime, streams: int = 1, threads: int = 1) -> Backend:
+    """The model, compiled for `streams` calls at once on `threads` in all."""
     key = model.fingerprint, runtime, streams, threads
     with _loading:
         if key not in _loaded:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import cv2
-from distributed import Client, Future, KilledWorker
+from distributed import Client, Future, KilledWorker, get_worker
 
 from landtrace.errors import InputError
 from landtrace.version import __version__
@@ -92,6 +92,11 @@ class Cluster:
             while pending:
                 yield self._result(pending.popleft())
 
+    @staticmethod
+    def with_threads(function: Callable[[Item, int], Result], item: Item) -> Result:
+        """For `map`: call `function` with the item, and the threads of the worker that has it."""
+        return function(item, get_worker().state.nthreads)
+
     def _result(self, future: Future) -> Any:
         while True:
             try:
@@ -146,6 +151,8 @@ def _run(function: bytes, item: bytes) -> object:
         return call(pickle.loads(item))
     except InputError as error:
         return InputError(str(error))
+    except OSError as error:  # Raised on the client, it would pass for a lost connection.
+        return InputError(f"The Dask worker {get_worker().address} failed: {error}. {_RESUME}")
 
 
 @lru_cache(maxsize=2)

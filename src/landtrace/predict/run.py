@@ -120,7 +120,8 @@ def _fill(job: BlockTask, blocks: list[Block], layers: dict[str, BlockLayer], wo
             pixel = Window(todo[0].columns.low, todo[0].rows.low, 1, 1)
             probe = partial(job.scene.read, job.grid.window(pixel))
             work.cluster.check([*job.scene.paths, *map(str, job.model.paths)], probe)
-            finished = map(keep, todo, work.cluster.map(job, todo))
+            on_worker = partial(work.cluster.with_threads, job)
+            finished = map(keep, todo, work.cluster.map(on_worker, todo))
         for _ in finished:
             advance()
 
