@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+import landtrace
 from landtrace.errors import InputError
 from landtrace.jobs.options import Options
 from landtrace.jobs.outputs import open_job
@@ -124,3 +125,13 @@ def test_a_second_run_on_one_output_is_refused_and_harms_nothing(tmp_path):
             write(tmp_path / "a.tif", workdir=tmp_path, overwrite=True)
     assert listing(tmp_path) == ["a.tif"]
     assert (tmp_path / "a.tif").read_text() == "first"
+
+
+@pytest.mark.parametrize(
+    ("job", "inputs"), [("train", ["buildings", "data"]), ("export", ["buildings"]), ("demo", [])]
+)
+def test_no_job_takes_a_url_for_a_folder_to_make(tmp_path, monkeypatch, job, inputs):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="not a local path"):
+        getattr(landtrace, job)(*inputs, "s3://bucket/out.onnx")
+    assert not any(tmp_path.iterdir())

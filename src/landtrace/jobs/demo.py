@@ -12,7 +12,7 @@ import shapely
 from landtrace.errors import InputError
 from landtrace.jobs.buildings import BuildingsResult, buildings
 from landtrace.jobs.options import SharedOptions
-from landtrace.jobs.staging import claim
+from landtrace.jobs.staging import claim, local_path
 from landtrace.scene.features import read_features
 from landtrace.scene.source import open_raster
 
@@ -40,7 +40,7 @@ def demo(folder: str | Path = "landtrace-demo", **options: Unpack[SharedOptions]
 
     An earlier demo in the folder is replaced. Other files are not, unless `overwrite` is given.
     """
-    path = Path(folder).expanduser().resolve()
+    path = local_path(folder)
     image = (SAMPLE / IMAGE).read_bytes()
     if (path / IMAGE).is_file() and (path / IMAGE).read_bytes() == image:
         options["overwrite"] = True

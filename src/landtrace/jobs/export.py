@@ -6,7 +6,7 @@ from typing import Unpack
 
 from landtrace.errors import InputError
 from landtrace.jobs.options import Options, SharedOptions
-from landtrace.jobs.staging import claim, flush
+from landtrace.jobs.staging import claim, flush, local_path
 from landtrace.model.backends import choose_runtime
 from landtrace.model.folder import Model, open_model
 from landtrace.model.portable import portable_graph, tile_size
@@ -37,7 +37,7 @@ def export(model: str | Path, output: str | Path, **options: Unpack[SharedOption
     """
     settings = Options(**options)
     numerics = "int8" if settings.numerics == "int8" else "float"
-    opened, path = open_model(model), Path(output).expanduser().resolve()
+    opened, path = open_model(model), local_path(output)
     card = opened.card
     precision = choose_runtime(opened, "cpu", numerics).precision
     if card.task == "change" or card.height == "required":

@@ -1,7 +1,6 @@
 """A job's outputs: checked before the work starts, and given their names only when it is done."""
 
 import os
-import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -10,15 +9,13 @@ from typing import TypeVar
 
 from landtrace.errors import InputError
 from landtrace.jobs.options import Options
-from landtrace.jobs.staging import claim, flush, unwritable
+from landtrace.jobs.staging import claim, flush, local_path, unwritable, work_folder
 from landtrace.predict.store import holds_blocks
 from landtrace.predict.work import Work
 from landtrace.progress import quietly, task
 from landtrace.scene.cache import piece_cache
-from landtrace.scene.layer import digest
 from landtrace.scene.source import release_files
 from landtrace.vector.formats import VECTOR_FORMATS, companions, is_our_style
-from landtrace.wording import without_secrets
 
 Result = TypeVar("Result")
 
@@ -45,6 +42,11 @@ class Job:
     probability: Path | None = None
     tiles: dict[str, Path] = field(default_factory=dict)
     _finals: dict[Path, Path] = field(default_factory=dict)
+
+    @property
+    def wants_previews(self) -> bool:
+        """Whether to keep shrunken imagery for the report. A batch's tiles are small already."""
+        return self.report is not None and not self.tiles
 
     def final(self, staged: Path | None) -> Path | None:
         """The name that a staged path will get."""
@@ -155,12 +157,12 @@ def open_job(
     found behind them to `Job.protect`. `stems` are a batch's. `vectors` is False for a job that
     makes none. After an error, finished blocks stay for the next run.
     """
-    path = _local_path(output)
+    path = local_path(output)
     names = _file_names(name, output, path, vectors, batch=stems is not None)
     _check_crs(options, names, path)
     with quietly(options.quiet), ExitStack() as stack:
         home = stack.enter_context(claim(path))
-        scratch = stack.enter_context(_work_folder(path, home, options))
+        scratch = stack.enter_context(work_folder(path, home, options.workdir, holds_blocks))
         with _start_work(scratch, options) as work:
             job = Job(options, work, path)
             folder = path if "report" in names else path.parent
@@ -193,36 +195,6 @@ def _start_work(folder: Path, options: Options) -> Iterator[Work]:
         stack.callback(release_files)
         settings = options.thread_count, options.memory_mb, options.device, options.numerics
         yield stack.enter_context(Work(folder, *settings, cluster))
-
-
-@contextmanager
-def _work_folder(output: Path, home: Path, options: Options) -> Iterator[Path]:
-    """The same folder for every run on one output. It outlives a run only if it can be resumed."""
-    folder = home / "work"
-    if options.workdir is not None:
-        folder = _local_path(options.workdir) / f".landtrace-{digest(str(output))}"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise unwritable(folder.parent, error) from error
-    try:
-        yield folder
-    except BaseException:
-        if not holds_blocks(folder):
-            shutil.rmtree(folder, ignore_errors=True)
-        raise
-    for finished in {folder, home / "work"}:
-        shutil.rmtree(finished, ignore_errors=True)
-
-
-def _local_path(path: str | Path) -> Path:
-    text = os.fspath(path)
-    if not text or "://" in text or text.startswith("/vsi"):
-        raise InputError(
-            f"{without_secrets(text)!r} cannot be written: it is not a local path. "
-            "Write to a local disk, and copy the result."
-        )
-    return Path(os.path.realpath(Path(text).expanduser()))
 
 
 def _file_names(
@@ -266,7 +238,7 @@ def _check_crs(options: Options, names: dict[str, str], path: Path) -> None:
 
 
 def _probability_path(given: str | Path, job: Job) -> Path:
-    path = _local_path(given)
+    path = local_path(given)
     if job.tiles:
         raise InputError(
             f"{path} cannot hold the probabilities of a folder of separate tiles. "

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import locket
 
 from landtrace.errors import InputError
 from landtrace.scene.layer import digest
+from landtrace.wording import without_secrets
 
 _LONGEST_NAME = 200
 
@@ -43,6 +44,39 @@ def claim(output: Path) -> Iterator[Path]:
         (home / "staged").mkdir()
         cleanup.callback(shutil.rmtree, home / "staged", ignore_errors=True)
         yield home
+
+
+@contextmanager
+def work_folder(
+    output: Path, home: Path, workdir: str | Path | None, can_resume: Callable[[Path], bool]
+) -> Iterator[Path]:
+    """The same folder for every run on one output. It outlives a run only if it can be resumed."""
+    folder = home / "work"
+    if workdir is not None:
+        folder = local_path(workdir) / f".landtrace-{digest(str(output))}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise unwritable(folder.parent, error) from error
+    try:
+        yield folder
+    except BaseException:
+        if not can_resume(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    for finished in {folder, home / "work"}:
+        shutil.rmtree(finished, ignore_errors=True)
+
+
+def local_path(path: str | Path) -> Path:
+    """The real path of something to write. A URL is refused."""
+    text = os.fspath(path)
+    if not text or "://" in text or text.startswith("/vsi"):
+        raise InputError(
+            f"{without_secrets(text)!r} cannot be written: it is not a local path. "
+            "Write to a local disk, and copy the result."
+        )
+    return Path(os.path.realpath(Path(text).expanduser()))
 
 
 def unwritable(path: Path, error: OSError) -> InputError:

@@ -1,7 +1,6 @@
 """`train`: labels and imagery in, a model folder out."""
 
 import math
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from typing import Any, Unpack, get_args
 from landtrace.errors import InputError
 from landtrace.jobs.inputs import TILE_SIZE
 from landtrace.jobs.options import Options, SharedOptions
-from landtrace.jobs.staging import claim, flush
+from landtrace.jobs.staging import claim, flush, local_path, work_folder
 from landtrace.model.card import ModelCard, Task
 from landtrace.model.folder import CARD_FILE, INT8_FILE, Model, open_model
 from landtrace.nets import READS_HEIGHT, check_options
@@ -237,22 +236,16 @@ def _model_folder(
     output: str | Path, settings: Options, weights_read: list[Path | None]
 ) -> Iterator[tuple[Path, Path]]:
     """A folder for the model, which becomes `output` when whole, and one for checkpoints."""
-    final = Path(output).expanduser().resolve()
+    final = local_path(output)
     if any(path and path.parent.resolve() == final for path in weights_read):
         raise InputError(f"{final} is an input, and an input is never overwritten. Choose another.")
     _refuse_existing(final, settings.overwrite)
-    with claim(final) as home:
-        work = home / "work"
-        if settings.workdir is not None:
-            work = Path(settings.workdir).expanduser() / f".landtrace-{digest(str(final))}"
-        work.mkdir(parents=True, exist_ok=True)
-        try:
-            yield home / "staged", work
-            _publish(home / "staged", final)
-            shutil.rmtree(work)
-        finally:
-            if work.exists() and not any(work.iterdir()):
-                work.rmdir()
+    with (
+        claim(final) as home,
+        work_folder(final, home, settings.workdir, lambda work: any(work.glob("*.ckpt"))) as work,
+    ):
+        yield home / "staged", work
+        _publish(home / "staged", final)
 
 
 def _refuse_existing(final: Path, overwrite: bool) -> None:
