@@ -25,6 +25,9 @@ class Result:
     score: float = float("nan")
     notes: tuple = ("from https://me:pw@host/a.tif?sig=1",)
 
+    def summary(self):
+        return f"{self.count:,} buildings: {self.output}"
+
 
 @pytest.fixture
 def stand_in(monkeypatch):
@@ -78,7 +81,7 @@ def test_json_is_alone_on_stdout_and_strict(stand_in, capsys):
 def test_the_summary_shows_text_as_it_is(stand_in, capsys):
     stand_in("buildings")
     run(BUILDINGS)
-    lines = ["Output  [red]out[/red].gpkg", "Count   1,200", "Note: from https://host/a.tif"]
+    lines = ["1,200 buildings: [red]out[/red].gpkg", "Note: from https://host/a.tif"]
     assert capsys.readouterr().out.splitlines() == lines
 
 
@@ -144,12 +147,14 @@ def test_bad_usage_exits_2(capsys, arguments, words):
 
 
 def test_a_terminal_that_lacks_a_letter_still_gets_the_result():
-    code = "import landtrace.cli; "
-    code += "landtrace.export = lambda *_: {'name': 'caf\\xe9'}; landtrace.cli.main()"
+    code = (
+        "import landtrace.cli, types; result = types.SimpleNamespace(summary=lambda: 'caf\\xe9'); "
+    )
+    code += "landtrace.export = lambda *_: result; landtrace.cli.main()"
     command = [sys.executable, "-c", code, "export", "model", "-o", "a.onnx"]
     ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
     done = subprocess.run(command, capture_output=True, text=True, env=ascii_only, check=True)
-    assert done.stdout == "Name  caf\\xe9\n"
+    assert done.stdout == "caf\\xe9\n"
 
 
 def test_help_loads_no_heavy_library():

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -15,6 +17,10 @@ ELEVATION = np.full((SIDE, SIDE), 265, "float32")
 
 def painted(classes):
     return np.array([list(bytes.fromhex(each.color[1:])) for each in classes], "uint8")[STRIPES]
+
+
+def named(dataset):
+    return re.search(r"This is the (\S+) benchmark", " ".join(dataset.findings))[1]
 
 
 def images(dataset):
@@ -49,7 +55,7 @@ def test_the_splits_are_the_published_ones():
 def test_vaihingen(vaihingen):
     dataset = open_dataset("landcover", vaihingen.parents[1])
     assert images(dataset) == {"top_mosaic_09cm_area1", "top_mosaic_09cm_area3"}
-    assert (dataset.name, dataset.pixel_size_m) == ("Vaihingen", 0.09)
+    assert (named(dataset), dataset.pixel_size_m) == ("Vaihingen", 0.09)
     assert (dataset.bands, dataset.classes) == (["nir", "red", "green"], list(ISPRS_CLASSES))
     assert total(dataset) == [2 * 16 * SIDE] * 6
     assert np.abs(dataset.train[0].read().inputs["height"]).max() < 0.1
@@ -107,7 +113,7 @@ def test_whu(tmp_path):
         write_raster(tmp_path / f"WHU/{split}/image/{split}.tif", rgb, crs=None)
         write_raster(tmp_path / f"WHU/{split}/label/{split}.tif", values, crs=None, **options)
     dataset = open_dataset("buildings", tmp_path)
-    assert (dataset.name, dataset.pixel_size_m, images(dataset)) == ("WHU", 0.3, {"train", "val"})
+    assert (named(dataset), dataset.pixel_size_m, images(dataset)) == ("WHU", 0.3, {"train", "val"})
     assert all(np.array_equal(each.read().target, mask) for each in dataset.train + dataset.val)
 
 
@@ -125,5 +131,5 @@ def test_levir(tmp_path, listed):
             (root / "list" / f"{split}.txt").write_text(f"\ufeff{split}_1.png\r\n\r\n", "utf-8")
     dataset = open_dataset("change", root)
     assert [each.name for each in dataset.train + dataset.val] == ["train_1", "val_1"]
-    assert (dataset.name, dataset.pixel_size_m) == ("LEVIR-CD", 0.5)
+    assert (named(dataset), dataset.pixel_size_m) == ("LEVIR-CD", 0.5)
     assert np.array_equal(dataset.val[0].read().inputs["image"], rgb)

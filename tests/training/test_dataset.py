@@ -67,7 +67,6 @@ def test_a_scene_is_split_with_no_pixel_lost_or_shared(tmp_path, scene, kind):
     assert (times_labelled(dataset.train + dataset.val, dataset.train[0].scene.grid) == 1).all()
     assert (dataset.train[0].read().instances is not None) == (kind == "vector")
     assert shows_its_labels(dataset)
-    assert dataset.paths == sorted([str(image), str(labels)])
 
 
 def test_the_fingerprint_follows_labels_and_seed(scene):
@@ -140,7 +139,7 @@ def test_a_partly_mapped_scene_does_not_teach_unmapped_roofs_as_background(tmp_p
     area = write_vector(tmp_path / "area.geojson", [corner], crs="EPSG:4326")
     told = open_dataset("buildings", image, labels=labels, labelled_area=area)
     assert counted(told.train + told.val).sum() == 192**2
-    assert shows_its_labels(told) and str(area) in told.paths
+    assert shows_its_labels(told)
     within = open_dataset("buildings", image, labels=labels, aoi=corner.bounds)
     assert counted(within.train + within.val).sum() == 192**2
 

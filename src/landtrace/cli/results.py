@@ -3,11 +3,11 @@
 import dataclasses
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from landtrace.progress import printable
-from landtrace.wording import label, shown, without_secrets
+from landtrace.wording import without_secrets
 
 
 def as_json(result: object) -> str:
@@ -15,10 +15,9 @@ def as_json(result: object) -> str:
     return json.dumps(_plain(result), indent=2, allow_nan=False)
 
 
-def as_text(result: object) -> str:
-    """The result's own `summary()` if it has one, or else its fields; then its `notes`."""
-    summary = getattr(result, "summary", None)
-    text = summary() if summary else "\n".join(_lines(_plain(result)))
+def as_text(result: Any) -> str:
+    """The result's `summary()`, then those of its `notes` that the summary lacks."""
+    text = result.summary()
     notes = [f"Note: {note}" for note in getattr(result, "notes", ()) if note not in text]
     return printable(without_secrets("\n".join([text, *notes])))
 
@@ -39,12 +38,3 @@ def _plain(value: Any) -> Any:
     if value is None or isinstance(value, int):
         return value
     return without_secrets(str(value))
-
-
-def _lines(fields: dict[str, Any]) -> Iterator[str]:
-    fields.pop("notes", None)
-    rows = {label(name): value for name, value in fields.items() if value not in (None, [], {})}
-    width = max(map(len, rows), default=0)
-    for name, value in rows.items():
-        for index, item in enumerate(value if isinstance(value, list) else [value]):
-            yield f"{'' if index else name:<{width}}  {shown(item)}"

@@ -22,12 +22,11 @@ from landtrace.scene.views import Confined, Shifted
 
 @dataclass(frozen=True)
 class Settings:
-    """What the user may choose. `surfaces` are the two DSMs, and `previews` are for a report."""
+    """What the user may choose. `surfaces` are the two DSMs."""
 
     threshold: float
     min_area: float
     surfaces: tuple[Layer, Layer] | None = None
-    previews: bool = False
 
 
 @dataclass(frozen=True)
@@ -87,10 +86,12 @@ def moved(scene: Scene, field: ShiftField) -> Scene:
     return replace(scene, before=Shifted(scene.before, field))
 
 
-def compare_buildings(scene: Scene, model: Model, settings: Settings, work: Work) -> Comparison:
+def compare_buildings(
+    scene: Scene, model: Model, settings: Settings, work: Work, previews: bool
+) -> Comparison:
     """Find change with no change labels: map the buildings of each date, and compare them."""
     dates = _dates(scene, scene.blocks(scene.grid, _cell(scene.image)))
-    found = [predict(date, model, work, settings.previews, grays=True) for date in dates]
+    found = [predict(date, model, work, previews, grays=True) for date in dates]
     before, after = (Observation.of(each, "image", each) for each in found)
     judge = Judge(before, after, None, settings.surfaces, settings.threshold, settings.min_area)
     changes = judge.run(found[1], work)
@@ -100,13 +101,18 @@ def compare_buildings(scene: Scene, model: Model, settings: Settings, work: Work
 
 
 def compare_ground(
-    scene: Scene, model: Model, typist: tuple[Scene, Model] | None, settings: Settings, work: Work
+    scene: Scene,
+    model: Model,
+    typist: tuple[Scene, Model] | None,
+    settings: Settings,
+    work: Work,
+    previews: bool,
 ) -> Comparison:
     """Find change with a trained model. `typist` is the scene as a building model reads it.
 
     That model runs only around the changes, unless heights make every roof of interest.
     """
-    changed = predict(scene, model, work, settings.previews, grays=True)
+    changed = predict(scene, model, work, previews, grays=True)
     buildings: list[Prediction | None] = [None, None]
     if typist is not None:
         windows = scene.blocks(scene.grid, _cell(scene.image))

@@ -15,6 +15,8 @@ from landtrace.scene.layer import Layer, Patch
 STANDING, GONE = 0.5, 0.16
 # Metres above ground: anything over the first may hide or be a roof, and the second is bare.
 TALL, FLAT = 2.0, 0.7
+# The channels of a building model.
+ROOF, EDGE = range(2)
 
 
 @dataclass(frozen=True)
@@ -51,22 +53,19 @@ class Witness:
             height = _values_at(heights, pixels) if heights else np.empty(0)
             metres = float(np.median(height)) if len(height) > len(points) / 2 else None
             status, confidence = self._judge(roof, metres, len(roof) / len(points))
-            if status == "demolished" and self._is_hidden(polygon, points):
+            if status == "demolished" and self._is_hidden(polygon):
                 status, confidence = "not_seen", None
             verdicts.append(
                 Verdict(row, status, confidence, len(roof) >= 0.9 * len(points), metres)
             )
         return verdicts
 
-    def shows(self, shape: shapely.Geometry) -> np.ndarray:
-        """The mean probabilities of roof and of edge over a shape; NaN where it is not seen."""
+    def shows(self, shape: shapely.Geometry, channel: int) -> float:
+        """The mean probability of `ROOF` or `EDGE` over a shape; NaN where it is not seen."""
         if shape.is_empty:
-            return np.full(2, np.nan)
-        window = window_around(shape, 1)
-        seen = self.probabilities.read(self.probabilities.grid.window(window))
-        pixels = _points_in(shape) - (window.col_off, window.row_off)
-        values = np.array([_values_at(seen, pixels, channel) for channel in (0, 1)]) / 255
-        return values.mean(axis=1) if values.size else np.full(2, np.nan)
+            return np.nan
+        values = _values_at(*self._around(shape, self.probabilities), channel)
+        return float(values.mean() / 255) if values.size else np.nan
 
     def _judge(
         self, roof: np.ndarray, height: float | None, seen: float
@@ -82,11 +81,16 @@ class Witness:
             return "demolished", 1 - support
         return "not_seen", None
 
-    def _is_hidden(self, polygon: shapely.Geometry, points: np.ndarray) -> bool:
-        window = window_around(polygon, 0)
-        picture = self.image.read(self.probabilities.grid.window(window))
+    def _is_hidden(self, polygon: shapely.Geometry) -> bool:
+        picture, points = self._around(polygon, self.image)
         gray = Patch(brightness(picture.values)[..., None], np.ones_like(picture.valid))
-        return is_blank(_values_at(gray, points - (window.col_off, window.row_off)))
+        return is_blank(_values_at(gray, points))
+
+    def _around(self, shape: shapely.Geometry, layer: Layer) -> tuple[Patch, np.ndarray]:
+        """A layer around one shape, and the shape's points in that patch."""
+        window = window_around(shape, 1)
+        patch = layer.read(self.probabilities.grid.window(window))
+        return patch, _points_in(shape) - (window.col_off, window.row_off)
 
 
 def _points_in(polygon: shapely.Geometry) -> np.ndarray:

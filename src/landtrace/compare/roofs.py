@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import shapely
 
-from landtrace.compare.presence import Witness
+from landtrace.compare.presence import EDGE, ROOF, Witness
 from landtrace.compare.shelf import Shapes
 from landtrace.scene.features import polygon_parts
 from landtrace.vector.matching import overlaps
@@ -94,7 +94,7 @@ class Overlay:
     def _is_cleared(self, footprint: shapely.Geometry, roofs: np.ndarray) -> bool:
         """Whether the part of a footprint that no roof covers is surely open ground."""
         rest = footprint.difference(shapely.union_all(roofs))
-        return self.witness.shows(rest)[0] < CLEARED * self.witness.threshold
+        return self.witness.shows(rest, ROOF) < CLEARED * self.witness.threshold
 
     def _apart(self, roofs: np.ndarray) -> bool:
         """Whether open ground lies between the roofs. A line on one roof is not a split."""
@@ -142,4 +142,4 @@ class Overlay:
         if shapely.dwithin(self.footprints.polygons, outline, GAP / self.metres).sum() > 1:
             return False
         seam = shapely.union_all(parts).buffer(1.5).intersection(outline.buffer(1.5))
-        return self.witness.shows(seam.buffer(-0.5))[1] < WALL
+        return self.witness.shows(seam.buffer(-0.5), EDGE) < WALL

@@ -22,7 +22,7 @@ from landtrace.jobs.options import Options, SharedOptions, check_outline_options
 from landtrace.jobs.outputs import open_job
 from landtrace.model.folder import DEFAULT_MODEL, Model, open_model
 from landtrace.predict.rasters import ClassArea, write_classes, write_probabilities
-from landtrace.report.content import MAX_VIEWS, LegendRow, Report, View
+from landtrace.report.content import MAX_VIEWS, LegendRow, View
 from landtrace.scene.aoi import open_aoi
 from landtrace.scene.classes import CHANGE_CLASSES
 from landtrace.scene.cog import Bands
@@ -97,7 +97,7 @@ def change(
         "change", output, shared, inputs=paths, probability=probability, stems=tiles or None
     ) as job:
         base = MapJob(job, opened, after, Heights(), None, started, notes)
-        run = _Run(base, Settings(threshold, least, previews=bool(job.report and not tiles)))
+        run = _Run(base, Settings(threshold, least))
         if tiles:
             run.write_tiles(tiles)
         else:
@@ -161,43 +161,33 @@ class _Run:
         job = self.base.job
         if job.report is None:
             return
-        from landtrace.report.job import write_report
-
         result, settings = self.result(), self.settings
         areas, counts = result.areas_m2 or {}, result.counts or {}
         figures = {"Shift of the earlier image": str(result.shift)}
         if result.height_bias_m is not None:
             figures["Height bias, removed"] = f"{result.height_bias_m:+.2f} m"
         chosen = {"threshold": settings.threshold, "min_area": settings.min_area, "square": square}
-        report = Report(
+        self.base.write_report(
             "Change",
-            [_view(path, found, bool(job.tiles)) for path, found in sorted(self.shown.items())],
-            legend=[
-                LegendRow(c, areas.get(c.name), counts.get(c.name)) for c in CHANGE_CLASSES[1:]
-            ],
-            objects=self.objects,
-            figures=figures,
+            [LegendRow(c, areas.get(c.name), counts.get(c.name)) for c in CHANGE_CLASSES[1:]],
+            chosen,
+            self.objects,
+            views=[_view(path, it, bool(job.tiles)) for path, it in sorted(self.shown.items())],
             inputs=inputs.names,
-            model=self.base.model.card,
-            settings=chosen | job.options.given | {"precision": result.precision},
-            notes=result.notes,
-            tile_count=result.tiles,
+            figures=figures,
         )
-        write_report(job.report, report, map=job.work.map)
 
     def result(self) -> ChangeResult:
         statuses = [each.name for each in CHANGE_CLASSES[1:]]
         areas = {name: round(self._area(name), 2) for name in statuses}
         steps = np.concatenate([each.metres for each in self.fields.values()])
         biases = [bias for bias in self.biases.values() if bias is not None]
-        common = self.base.result()
-        common.update(pixel_size_m=self.resolution, notes=list(dict.fromkeys(self.base.notes)))
         return ChangeResult(
             counts=None if self.traced is None else {name: self.traced[name] for name in statuses},
             areas_m2=areas if self.resolution else None,
             shift=Shift.of(steps, sum(each.tried for each in self.fields.values())),
             height_bias_m=float(np.median(biases)) if biases else None,
-            **common,
+            **self.base.result() | {"pixel_size_m": self.resolution},
         )
 
     def _area(self, status: str) -> float:
@@ -218,10 +208,12 @@ class _Run:
         shift = self.fields[stem] = pair.register(scene, job.work)
         scene = pair.moved(scene, shift)
         if model.card.task == "buildings":
-            found = pair.compare_buildings(scene, model, settings, job.work)
+            found = pair.compare_buildings(scene, model, settings, job.work, job.wants_previews)
         else:
             typist = self._typist(inputs, scene, shift, settings)
-            found = pair.compare_ground(scene, model, typist, settings, job.work)
+            found = pair.compare_ground(
+                scene, model, typist, settings, job.work, job.wants_previews
+            )
         self.biases[stem] = found.judge.height_bias(found.predicted[-1][0])
         return found
 

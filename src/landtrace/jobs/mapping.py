@@ -97,8 +97,7 @@ class MapJob:
             job.protect([*scene.paths, *(layer.paths if layer else ())])
         if card.height != "none":
             scene = replace(scene, height=layer)
-        previews = job.report is not None and self.tiles is None
-        prediction = predict(scene, self.model, job.work, previews)
+        prediction = predict(scene, self.model, job.work, job.wants_previews)
         if self.tiles is None and not prediction.footprints():
             self.notes.append(f"{display_name(image)} has no valid pixel, so the result is empty.")
         return Predicted(scene, prediction, layer)
@@ -151,26 +150,35 @@ class MapJob:
         legend: Sequence[LegendRow],
         settings: Mapping[str, object],
         objects: "Objects | None" = None,
+        *,
+        views: Sequence[View] = (),
+        inputs: Mapping[str, str] | None = None,
+        figures: Mapping[str, str] | None = None,
     ) -> None:
-        """Write the report, if the output is a folder."""
+        """Write the report, if the output is a folder, of `views` or of `write_raster`'s maps."""
         if self.job.report is None:
             return
         from landtrace.report.job import write_report
 
-        given = {"Image": self.image, "nDSM": self.heights.ndsm}
-        given |= {"DSM": self.heights.dsm, "DTM": self.heights.dtm}
         report = Report(
             title,
-            [self._view(path, found) for path, found in sorted(self._shown.items())],
+            views or [self._view(path, found) for path, found in sorted(self._shown.items())],
             legend=legend,
             objects=objects,
-            inputs={name: display_name(path) for name, path in given.items() if path is not None},
+            figures=figures or {},
+            inputs=inputs or self.inputs,
             model=self.model.card,
             settings={**settings, **self.job.options.given, "precision": self._precision},
-            notes=self.notes,
-            tile_count=len(self.tiles) if self.tiles else None,
+            notes=self._unique_notes,
+            tile_count=len(self.job.tiles) or None,
         )
         write_report(self.job.report, report, map=self.job.work.map)
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """The image and the heights, as a report lists them."""
+        given = {"image": self.image, **self.heights.files}
+        return {role: display_name(path) for role, path in given.items()}
 
     def result(self) -> dict[str, Any]:
         """The fields of `MapResult`."""
@@ -183,7 +191,7 @@ class MapJob:
             "precision": self._precision,
             "pixel_size_m": self._resolution,
             "seconds": round(time.monotonic() - self.started, 2),
-            "notes": self.notes,
+            "notes": self._unique_notes,
         }
 
     def _view(self, raster: Path, found: Predicted) -> View:
@@ -200,6 +208,10 @@ class MapJob:
     @cached_property
     def _shown_tiles(self) -> set[Path]:
         return set(list(self.job.tiles.values())[:MAX_VIEWS])
+
+    @property
+    def _unique_notes(self) -> list[str]:
+        return list(dict.fromkeys(self.notes))  # Each tile of a batch may say the same.
 
     @property
     def _precision(self) -> str:

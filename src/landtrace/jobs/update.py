@@ -19,7 +19,7 @@ from landtrace.jobs.options import Options, SharedOptions, check_outline_options
 from landtrace.jobs.outputs import open_job
 from landtrace.model.folder import DEFAULT_MODEL
 from landtrace.predict.rasters import seen, write_classes
-from landtrace.report.content import LegendRow, Report, View
+from landtrace.report.content import LegendRow, View
 from landtrace.report.objects import Objects
 from landtrace.scene.classes import CHANGE_CLASSES
 from landtrace.scene.cog import Bands
@@ -106,7 +106,17 @@ def update(
         objects = _write_outputs(run, found, old, ledger)
         counts, offset = ledger.counts(), Shift.of(-field.metres, field.tried)
         result = UpdateResult(counts=counts, id_field=old.id_field, offset=offset, **run.result())
-        _write_report(run, found, result, objects, {"Footprints": old.name}, outlines)
+        if job.report and job.raster:
+            drawn, previews = open_raster(job.raster, nearest=True), found.prediction.previews
+            run.write_report(
+                "Update",
+                [LegendRow(each, count=counts[each.name]) for each in UPDATE_CLASSES],
+                outlines,
+                objects,
+                views=[View(found.scene.image, drawn, preview=previews.get("image"))],
+                inputs={"footprints": old.name} | run.inputs,
+                figures={"Offset of the layer": str(offset)},
+            )
     return result
 
 
@@ -136,32 +146,3 @@ def _write_outputs(run: MapJob, found: Predicted, old: OldLayer, ledger: Ledger)
         bands = Bands.of_classes(CHANGE_CLASSES, "change")
         write_classes(job.raster, found.scene, classify, bands, job.work)
     return objects
-
-
-def _write_report(
-    run: MapJob,
-    found: Predicted,
-    result: UpdateResult,
-    objects: Objects,
-    inputs: dict[str, str],
-    settings: dict[str, object],
-) -> None:
-    job = run.job
-    if not (job.report and job.raster):
-        return
-    from landtrace.report.job import write_report
-
-    given = {"image": run.image, **run.heights.files}
-    drawn = open_raster(job.raster, nearest=True)
-    report = Report(
-        "Update",
-        [View(found.scene.image, drawn, preview=found.prediction.previews.get("image"))],
-        legend=[LegendRow(each, count=result.counts[each.name]) for each in UPDATE_CLASSES],
-        objects=objects,
-        figures={"Offset of the layer": str(result.offset)},
-        inputs=inputs | {role: display_name(path) for role, path in given.items()},
-        model=run.model.card,
-        settings=settings | job.options.given | {"precision": result.precision},
-        notes=run.notes,
-    )
-    write_report(job.report, report, map=job.work.map)

@@ -51,14 +51,6 @@ class Dataset:
     pixel_size_m: float | None
     has_height: bool
     findings: list[str]
-    name: str = ""
-    """The published benchmark that this is, if any."""
-
-    @cached_property
-    def paths(self) -> list[str]:
-        """Every file that the examples read."""
-        parts = {id(p): p for each in self.train + self.val for p in (each.scene, each.labels)}
-        return sorted({path for part in parts.values() for path in part.paths})
 
     @cached_property
     def fingerprint(self) -> str:
@@ -98,7 +90,7 @@ def open_dataset(
         declared = _declared_for(layout, declared, bands)
     else:
         splits = {"train": [Tile(data, given, frozenset(given))]}
-    known, benchmark = (layout.classes, layout.benchmark) if layout else ((), None)
+    known = layout.classes if layout else ()
     request = Request(task, declared, bands, class_field, labelled_area, aoi, heights.unit, known)
     sources, notes = _within_mapped_area(open_sources(splits, request, bool(layout)), task)
     notes += _layout_notes(layout, sources) if layout else []
@@ -121,7 +113,7 @@ def open_dataset(
     if not any(cell.source.split == "val" for cell in cells):
         found.append("Validation is on ground that is held out from training.")
     has_height = used[0].scene.height is not None
-    return Dataset(task, train, val, classes, bands, metres, has_height, found, benchmark or "")
+    return Dataset(task, train, val, classes, bands, metres, has_height, found)
 
 
 def _find_layout(

@@ -20,6 +20,7 @@ from landtrace.nets.encoders import Encoder, load_pretrained
 from landtrace.nets.stored import ports_of, stored_weights
 from landtrace.scene.legend import UNLABELLED
 from landtrace.training.dataset import Dataset
+from landtrace.training.hardware import blank_inputs
 from landtrace.training.recipes import RECIPES, Recipe
 
 _NARROW = Recipe(optimiser="muon", learning_rate=2e-3)
@@ -110,8 +111,7 @@ def design(
     torch.manual_seed(seed)
     network = build(architecture, ports_of(card), options)
     with torch.no_grad():
-        probe = {name: torch.zeros(1, n, _PROBE_PX, _PROBE_PX) for name, n in card.inputs.items()}
-        full_size = network.eval().logits(**probe).shape[-1] == _PROBE_PX
+        full_size = network.eval().logits(**blank_inputs(card, _PROBE_PX)).shape[-1] == _PROBE_PX
     # In a small crop every pixel sees the border, and the network comes to count on that.
     blend = network.global_context or recipe.crop * options.get("magnify", 1) < _ROOMY_CROP
     running = {

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from landtrace.model.card import ModelCard
 from landtrace.nets.base import Network
+from landtrace.training.hardware import blank_inputs
 
 _OPSET = 17
 # OpenVINO drops a quantiser of exactly 0 to 255, and then runs the first layer in float: a fifth
@@ -44,7 +45,7 @@ class Probabilities(nn.Module):
 def export_graph(network: Network, card: ModelCard, path: Path) -> None:
     """Write the float graph. It takes any size, unless the card asks for blended windows."""
     side = card.window if card.blend else 2 * card.stride
-    inputs = tuple(torch.zeros(1, channels, side, side) for channels in card.inputs.values())
+    inputs = tuple(blank_inputs(card, side).values())
     axes = {name: {0: "n", 2: "h", 3: "w"} for name in card.inputs}
     axes["probabilities"] = {0: "n", 2: "rows", 3: "columns"}
     with warnings.catch_warnings(action="ignore"), torch.no_grad():

@@ -62,13 +62,17 @@ def batch_memory_mb(network: Network, card: ModelCard, batch: int) -> dict[int, 
             kept[tensor.data_ptr()] = tensor.numel() * tensor.element_size()
         return tensor
 
-    inputs = {name: torch.zeros(1, n, _PROBE_PX, _PROBE_PX) for name, n in card.inputs.items()}
     with torch.autograd.graph.saved_tensors_hooks(weigh, lambda tensor: tensor):
-        network.eval().supervised_logits(**inputs)
+        network.eval().supervised_logits(**blank_inputs(card, _PROBE_PX))
     crop_mb = sum(kept.values()) / 1e6 * (card.window / _PROBE_PX) ** 2
     optimiser_mb = 16 * sum(each.numel() for each in network.parameters()) / 1e6
     parts = [size for size in range(2, batch + 1) if batch % size == 0] or [1]
     return {size: size * crop_mb + optimiser_mb for size in parts}
+
+
+def blank_inputs(card: ModelCard, side: int) -> dict[str, Tensor]:
+    """One square of zeros for each of the card's inputs, to try a network on."""
+    return {name: torch.zeros(1, channels, side, side) for name, channels in card.inputs.items()}
 
 
 def to_tensors(
