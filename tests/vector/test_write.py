@@ -16,6 +16,7 @@ from landtrace.errors import InputError
 from landtrace.scene.classes import LandClass
 from landtrace.scene.crs import same_crs
 from landtrace.scene.features import Features, read_features
+from landtrace.scene.label_styles import vector_looks
 from landtrace.vector import shapefile
 from landtrace.vector.formats import VECTOR_FORMATS, WGS84, default_crs
 from landtrace.vector.style import Style
@@ -215,3 +216,16 @@ def test_a_style_file_is_replaced_only_if_it_is_ours(tmp_path):
     style.write_text("mine")
     assert "was kept" in write_features(path, [layer(1)], crs=UTM, style=STYLE)[0]
     assert style.read_text() == "mine"
+
+
+@every_format
+@pytest.mark.parametrize("name", ["New!/out", "New!out", "old;new"])
+def test_a_name_is_not_taken_for_a_uri(tmp_path, monkeypatch, suffix, name):
+    (here := tmp_path / "here").mkdir()
+    monkeypatch.chdir(here)
+    (path := tmp_path / f"{name}{suffix}").parent.mkdir(exist_ok=True)
+    found, notes = round_trip(path, layer(2, **{"class": [40, 40]}), style=STYLE)
+    assert (found.table["id"].to_pylist(), notes) == ([0, 1], [])
+    assert same_crs(found.crs, UTM)
+    assert vector_looks(str(path), "class")["40"].color == "#10ff20"
+    assert not list(here.iterdir())

@@ -16,6 +16,7 @@ from rasterio.errors import CRSError
 
 from landtrace.errors import InputError
 from landtrace.scene.crs import parse_crs, same_crs, transform_points
+from landtrace.scene.ogr_names import ogr_name
 from landtrace.wording import without_secrets
 
 Bounds = tuple[float, float, float, float]
@@ -196,11 +197,11 @@ def _reading(path: str | Path) -> Iterator[None]:
 def _ogr_info(path: str | Path, columns: Sequence[str]) -> VectorInfo:
     import pyogrio
 
-    with warnings.catch_warnings(action="ignore"):
-        layers = [(name, kind) for name, kind in pyogrio.list_layers(path) if kind]
+    with ogr_name(path) as file, warnings.catch_warnings(action="ignore"):
+        layers = [(name, kind) for name, kind in pyogrio.list_layers(file) if kind]
         areas = [name for name, kind in layers if "Point" not in kind and "Line" not in kind]
         names = areas or [name for name, _ in layers]
-        infos = [pyogrio.read_info(path, layer=name, force_feature_count=True) for name in names]
+        infos = [pyogrio.read_info(file, layer=name, force_feature_count=True) for name in names]
     infos = [info for info in infos if set(columns) <= set(info["fields"])] or infos
     if not infos:
         raise InputError(f"{_name(path)} holds no geometry. Give a layer of polygons.")
@@ -226,15 +227,15 @@ def _ogr_batches(
     pyogrio.set_gdal_config_options({"OGR_FLATGEOBUF_STREAM_BASE_IMPL": True})
     fields = [name for name in names if name in info.fields]
     options: dict[str, Any] = {"layer": info.layer, "bbox": bounds, "batch_size": BATCH_SIZE}
-    opened = pyogrio.open_arrow(path, columns=fields, return_fids=True, use_pyarrow=True, **options)
-    with opened as (meta, reader):
+    options |= {"columns": fields, "return_fids": True, "use_pyarrow": True}
+    with ogr_name(path) as file, pyogrio.open_arrow(file, **options) as (meta, reader):
         for table in _at_least_one(reader, reader.schema):
             table.validate(full=True)  # Text in another encoding than the file declares
             stored = table[meta["geometry_name"] or "wkb_geometry"].to_numpy()
             curved = np.flatnonzero([_is_curved(geometry) for geometry in stored])
             if len(curved):  # Only the row-by-row reader turns curves into segments
                 fids = table.column(0).to_numpy()[curved]
-                stored[curved] = pyogrio.raw.read(path, layer=info.layer, columns=[], fids=fids)[2]
+                stored[curved] = pyogrio.raw.read(file, layer=info.layer, columns=[], fids=fids)[2]
             if info.fid_column in info.fields:
                 table = table.remove_column(0)
             yield shapely.from_wkb(stored, on_invalid="fix"), table.select(names)

@@ -5,6 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from landtrace.errors import InputError
+from landtrace.scene.ogr_names import ogr_name
 from landtrace.scene.palettes import Look, hex_color
 
 # How GDAL's attribute tables mark their columns.
@@ -76,9 +77,10 @@ def _stored_style(path: str) -> ElementTree.Element | None:
     """The default style that QGIS keeps inside a GeoPackage."""
     import pyogrio
 
-    if "layer_styles" not in pyogrio.list_layers(path)[:, 0]:
-        return None
-    _, table = pyogrio.read_arrow(path, layer="layer_styles", columns=["styleQML", "useAsDefault"])
+    with ogr_name(path) as name:
+        if "layer_styles" not in pyogrio.list_layers(name)[:, 0]:
+            return None
+        _, table = pyogrio.read_arrow(name, "layer_styles", columns=["styleQML", "useAsDefault"])
     rows = sorted(table.to_pylist(), key=lambda row: not row.get("useAsDefault"))
     texts = [row["styleQML"] for row in rows if row.get("styleQML")]
     return _parse_text(texts[0], path) if texts else None

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
+from landtrace.scene.ogr_names import ogr_name
 from landtrace.vector.spool import Spool, unused
 
 # FlatGeobuf builds its index in memory, at about 150 bytes a row.
@@ -123,14 +124,15 @@ def write_layer(
         warnings.simplefilter("always", RuntimeWarning)
         warnings.filterwarnings("ignore", "'crs' was not provided")
         try:
-            pyogrio.write_arrow(
-                rows,
-                path,
-                geometry_name=rows.schema.names[-1],
-                geometry_type=geometry_type,
-                crs=spool.crs.to_wkt() if spool.crs else None,
-                **options,
-            )
+            with ogr_name(path) as name:
+                pyogrio.write_arrow(
+                    rows,
+                    name,
+                    geometry_name=rows.schema.names[-1],
+                    geometry_type=geometry_type,
+                    crs=spool.crs.to_wkt() if spool.crs else None,
+                    **options,
+                )
         except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
             raise OSError(f"{path.name} could not be written: {error}") from error
     said = (str(item.message) for item in caught if item.category is RuntimeWarning)
