@@ -1,5 +1,7 @@
 import json
+import sqlite3
 import struct
+from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +13,7 @@ import shapely
 from landtrace.errors import InputError
 from landtrace.scene import features
 from landtrace.scene.features import iter_features, read_features, repair
+from landtrace.scene.labels import open_labels
 from tests.rasters import CRS
 from tests.vectors import box, write_vector
 
@@ -90,6 +93,92 @@ def test_a_ring_left_open_is_closed(tmp_path):
     shape = {"type": "Polygon", "coordinates": [[[0, 0], [1, 0], [1, 1], [0, 1]]]}
     (tmp_path / "a.geojson").write_text(json.dumps({"type": "Feature", "geometry": shape}))
     assert read_features(tmp_path / "a.geojson").geometries[0].area == 1
+
+
+def write_geojson(path, members):
+    """A feature for each of `members`, which replace its own."""
+    shape = shapely.geometry.mapping(shapely.box(0, 0, 1, 1))
+    rows = [{"type": "Feature", "properties": {}, "geometry": shape} | each for each in members]
+    if path.suffix == ".geojson":
+        path.write_text(json.dumps({"type": "FeatureCollection", "features": rows}))
+    elif path.suffix == ".geojsons":
+        path.write_text("".join(f"\x1e{json.dumps(row, indent=1)}\n" for row in rows))
+    else:
+        path.write_text("".join(f"{json.dumps(row)}\r\n\r\n" for row in rows))
+    return path
+
+
+@pytest.mark.parametrize("suffix", [".geojson", ".geojsonl", ".geojsons"])
+@pytest.mark.parametrize("kind", ["Faeture", None])
+def test_a_feature_that_gdal_would_skip_is_refused(tmp_path, suffix, kind):
+    path, decoy = tmp_path / f"a{suffix}", {"properties": {"geometry": {"features": [1, 2]}}}
+    assert len(read_features(write_geojson(path, [{}, decoy, {"geometry": None}]))) == 3
+    with pytest.raises(InputError, match="has 3 features, and only 2 can be read"):
+        read_features(write_geojson(path, [{}, {"type": kind}, {}]))
+
+
+@pytest.mark.parametrize("suffix", [".shp", ".dbf", ".fgb"])
+def test_a_file_cut_short_is_refused(tmp_path, suffix):
+    path = write_vector(tmp_path / f"a{suffix.replace('dbf', 'shp')}", BOXES, {"name": NAMES})
+    part = path.with_suffix(suffix)
+    part.write_bytes(part.read_bytes()[:-30])
+    with pytest.raises(InputError, match=rf"a\{suffix} is truncated"):
+        read_features(path)
+
+
+@pytest.mark.filterwarnings("ignore:Several features with id")
+@pytest.mark.parametrize(
+    ("ids", "kept"), [([205, 0], True), (["a", "b"], True), ([7, 7], False), ([7, None], False)]
+)
+def test_the_ids_of_geojson_features_are_kept_if_they_tell_them_apart(tmp_path, ids, kept):
+    path = write_geojson(tmp_path / "a.geojson", [{"id": each} for each in ids])
+    assert read_features(path, keep_fid=True).table.to_pydict() == ({"id": ids} if kept else {})
+
+
+@pytest.mark.parametrize(
+    ("texts", "are_dates"),
+    [
+        (["2021-05-12", None], True),
+        (["2021-05-12T10:00:00Z", "2021-05-12T10:00:00.5+02:00"], True),
+        (["12:30:00"], True),
+        (["2021/05/12"], False),
+        (["1234-02-31"], False),
+        (["12:30"], False),
+        (["2021-05-12T10:00:00", "2021-05-12T10:00:00+02:00"], False),
+    ],
+)
+def test_text_that_only_looks_like_a_date_stays_text(tmp_path, texts, are_dates):
+    path = write_geojson(tmp_path / "a.geojson", [{"properties": {"ref": t}} for t in texts])
+    column = read_features(path).table["ref"]
+    assert pa.types.is_temporal(column.type) if are_dates else column.to_pylist() == texts
+
+
+def test_a_coded_field_keeps_its_numbers_and_names_the_classes(tmp_path):
+    path = write_vector(tmp_path / "a.gpkg", BOXES, {"use": pa.array([1, 3, 9], pa.int32())})
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript("""
+            CREATE TABLE gpkg_data_columns (
+                table_name, column_name, name, title, description, mime_type, constraint_name
+            );
+            CREATE TABLE gpkg_data_column_constraints (
+                constraint_name, constraint_type, value, min, min_is_inclusive, max,
+                max_is_inclusive, description
+            );
+            INSERT INTO gpkg_data_columns (table_name, column_name, constraint_name)
+            VALUES ('a', 'use', 'uses');
+            INSERT INTO gpkg_data_column_constraints
+                (constraint_name, constraint_type, value, description)
+            VALUES ('uses', 'enum', '1', 'house'), ('uses', 'enum', '3', 'shop');
+        """)
+    column = read_features(path).table["use"]
+    assert (column.type, column.to_pylist()) == (pa.int32(), [1, 3, 9])
+    classes = open_labels(path, "landcover", class_field="use").classes
+    assert [(each.code, each.name) for each in classes[:2]] == [(1, "house"), (3, "shop")]
+
+
+def test_rows_can_be_picked_from_text_that_parquet_keeps_as_views(tmp_path):
+    path = write_vector(tmp_path / "a.parquet", BOXES, {"name": pa.array(NAMES, pa.string_view())})
+    assert read_features(path).take(np.array([2])).table["name"].to_pylist() == NAMES[2:]
 
 
 def test_repair_keeps_rows_and_area():

@@ -16,6 +16,8 @@ from rasterio.errors import CRSError
 
 from landtrace.errors import InputError
 from landtrace.scene.crs import parse_crs, same_crs, transform_points
+from landtrace.scene.geojson import has_false_dates, has_number_ids
+from landtrace.scene.lost_rows import check_count, check_whole
 from landtrace.scene.ogr_names import ogr_name
 from landtrace.wording import without_secrets
 
@@ -28,6 +30,8 @@ VECTOR_SUFFIXES = (
     *(".gpkg", ".geojson", ".json", ".geojsonl", ".geojsons", ".fgb", ".shp", ".zip"),
     *(".gdb", ".gml", ".kml", ".kmz", ".sqlite", ".tab", ".mif"),
 )
+# Keys of a field's metadata.
+_DOMAIN, _MEANINGS = b"GDAL:OGR:domain_name", b"landtrace:meanings"
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ class VectorInfo:
     crs: CRS | None
     layer: str | None = None
     fid_column: str | None = None
+    driver: str = ""
 
 
 def is_vector(path: str | Path) -> bool:
@@ -121,6 +126,11 @@ def read_features(
     """Read a whole layer. The options are those of `iter_features`."""
     batches = iter_features(path, columns=columns, bounds=bounds, crs=crs, keep_fid=keep_fid)
     return concatenate(list(batches))
+
+
+def code_meanings(field: pa.Field) -> dict[str, str]:
+    """What each number in a field stands for, if its file has a coded domain that says."""
+    return json.loads((field.metadata or {}).get(_MEANINGS, "{}"))
 
 
 def concatenate(batches: Sequence[Features]) -> Features:
@@ -214,8 +224,14 @@ def _ogr_info(path: str | Path, columns: Sequence[str]) -> VectorInfo:
     crs = CRS.from_user_input(info["crs"]) if info["crs"] else None
     if crs is not None and not (crs.is_geographic or crs.is_projected):
         crs = None  # A GeoPackage's "undefined Cartesian" system
+    count, fields, driver = info["features"], tuple(info["fields"]), info["driver"]
     fid_column = info["fid_column"] or None
-    return VectorInfo(info["features"], tuple(info["fields"]), crs, info["layer_name"], fid_column)
+    if Path(path).is_file() and _suffix(path) != ".zip":
+        check_whole(Path(path), driver, count)
+        named = any(name.casefold() == "id" for name in fields)
+        if driver.startswith("GeoJSON") and not named and has_number_ids(Path(path), count):
+            fid_column = "id"
+    return VectorInfo(count, fields, crs, info["layer_name"], fid_column, driver)
 
 
 def _ogr_batches(
@@ -223,22 +239,55 @@ def _ogr_batches(
 ) -> Iterator[tuple[np.ndarray, pa.Table]]:
     import pyogrio
 
-    # FlatGeobuf's own Arrow reader garbles rows that are filtered out or have no geometry.
-    pyogrio.set_gdal_config_options({"OGR_FLATGEOBUF_STREAM_BASE_IMPL": True})
-    fields = [name for name in names if name in info.fields]
-    options: dict[str, Any] = {"layer": info.layer, "bbox": bounds, "batch_size": BATCH_SIZE}
-    options |= {"columns": fields, "return_fids": True, "use_pyarrow": True}
-    with ogr_name(path) as file, pyogrio.open_arrow(file, **options) as (meta, reader):
-        for table in _at_least_one(reader, reader.schema):
+    fields, rows = [name for name in names if name in info.fields], 0
+    with ogr_name(path) as file, _ogr_stream(file, info, fields, bounds) as (meta, reader):
+        for table in map(_with_codes, _at_least_one(reader, reader.schema)):
             table.validate(full=True)  # Text in another encoding than the file declares
+            fids = table.column(0)
             stored = table[meta["geometry_name"] or "wkb_geometry"].to_numpy()
             curved = np.flatnonzero([_is_curved(geometry) for geometry in stored])
             if len(curved):  # Only the row-by-row reader turns curves into segments
-                fids = table.column(0).to_numpy()[curved]
-                stored[curved] = pyogrio.raw.read(file, layer=info.layer, columns=[], fids=fids)[2]
-            if info.fid_column in info.fields:
-                table = table.remove_column(0)
+                options = {"layer": info.layer, "columns": [], "fids": fids.to_numpy()[curved]}
+                stored[curved] = pyogrio.raw.read(file, **options)[2]
+            table = table.remove_column(0)
+            if info.fid_column in names and info.fid_column not in fields:
+                table = table.add_column(0, info.fid_column, fids)
+            rows += len(stored)
             yield shapely.from_wkb(stored, on_invalid="fix"), table.select(names)
+    if bounds is None:
+        check_count(_name(path), info.driver, info.count, rows)
+
+
+@contextmanager
+def _ogr_stream(
+    file: str, info: VectorInfo, fields: list[str], bounds: Bounds | None
+) -> Iterator[tuple[dict[str, Any], pa.RecordBatchReader]]:
+    """The layer's description, and batches of its row id, the `fields` and its geometry."""
+    import pyogrio
+
+    # FlatGeobuf's own Arrow reader garbles rows that are filtered out or have no geometry.
+    pyogrio.set_gdal_config_options({"OGR_FLATGEOBUF_STREAM_BASE_IMPL": True})
+    options: dict[str, Any] = {"layer": info.layer, "bbox": bounds, "batch_size": BATCH_SIZE}
+    options |= {"columns": fields, "return_fids": True, "use_pyarrow": True}
+    with pyogrio.open_arrow(file, **options) as (meta, reader):
+        if info.driver != "GeoJSON" or not has_false_dates(file, reader.schema):
+            yield meta, reader
+            return
+    with pyogrio.open_arrow(file, DATE_AS_STRING="YES", **options) as stream:
+        yield stream
+
+
+def _with_codes(table: pa.Table) -> pa.Table:
+    """Fields with a coded domain as the numbers that are stored. GDAL gives their meanings."""
+    for place, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type) and _DOMAIN in (field.metadata or {}):
+            coded = table.column(place).combine_chunks()
+            meanings = {code: name for code, name in enumerate(coded.dictionary.tolist()) if name}
+            plain = pa.field(
+                field.name, coded.type.index_type, metadata={_MEANINGS: json.dumps(meanings)}
+            )
+            table = table.set_column(place, plain, coded.indices)
+    return table
 
 
 def _is_curved(wkb: bytes | None) -> bool:
@@ -278,12 +327,21 @@ def _parquet_batches(
     file, geo = _geo_metadata(path)
     column = geo["primary_column"]
     batches = file.iter_batches(BATCH_SIZE, columns=[*names, column])
-    for table in _at_least_one(batches, file.schema_arrow):
+    for table in map(_without_views, _at_least_one(batches, file.schema_arrow)):
         geometries = shapely.from_wkb(table[column].to_numpy(), on_invalid="fix")
         if bounds is not None:
             near = shapely.intersects(shapely.envelope(geometries), shapely.box(*bounds))
             geometries, table = geometries[near], table.filter(near)
         yield geometries, table.select(names).replace_schema_metadata()
+
+
+def _without_views(table: pa.Table) -> pa.Table:
+    """Text and bytes in their usual layout. Arrow cannot pick rows from their views."""
+    for place, field in enumerate(table.schema):
+        if field.type in (pa.string_view(), pa.binary_view()):
+            usual = pa.large_string() if field.type == pa.string_view() else pa.large_binary()
+            table = table.set_column(place, field.with_type(usual), table[place].cast(usual))
+    return table
 
 
 def _at_least_one(batches: Iterator[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.Table]:

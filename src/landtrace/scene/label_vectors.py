@@ -12,7 +12,7 @@ from rasterio.crs import CRS
 
 from landtrace.errors import InputError
 from landtrace.limits import MAX_CLASSES
-from landtrace.scene.features import vector_info
+from landtrace.scene.features import code_meanings, vector_info
 from landtrace.scene.grid import Grid
 from landtrace.scene.label_styles import parse_color, vector_looks
 from landtrace.scene.layer import Patch, digest
@@ -141,11 +141,13 @@ class _Classes:
         self.missing = 0
         self._keys: dict[str, int] = {}
         self._texts: dict[int, str] = {}
+        self._meanings: dict[str, str] = {}
         self._said: dict[tuple[str, int], set[str | None]] = {}
 
     def keys(self, table: pa.Table) -> np.ndarray:
         """The key of each row's class."""
         keys = [self._key(_text(value)) for value in table[self.field].to_pylist()]
+        self._meanings |= code_meanings(table.schema.field(self.field))
         self.missing += keys.count(_NO_CLASS)
         for name in {name for _, name in self.companions}:
             for key, text in set(zip(keys, map(_text, table[name].to_pylist()), strict=True)):
@@ -165,7 +167,7 @@ class _Classes:
         for key, text in self._texts.items():
             style = styled.get(folded(text), Look())
             label = style.name if style.name != text else None
-            name = names.get(key) or label or other_names.get(key)
+            name = names.get(key) or self._meanings.get(text) or label or other_names.get(key)
             looks[key] = Look(codes.get(key), name, style.color or parse_color(colors.get(key)))
         return looks
 

@@ -1,0 +1,44 @@
+"""Vector files of which GDAL would read only a part, and report no error."""
+
+import struct
+from pathlib import Path
+
+from landtrace.errors import InputError
+from landtrace.scene.geojson import count_collection, count_sequence
+
+
+def check_whole(path: Path, driver: str, found: int) -> None:
+    """Refuse a local file that has lost rows, or has more than the `found` that GDAL counts."""
+    if driver == "ESRI Shapefile" and path.suffix.lower() == ".shp":
+        for part in (path, path.with_suffix(".dbf"), path.with_suffix(".DBF")):
+            if part.is_file() and part.stat().st_size < _stated_size(part):
+                raise _truncated(str(part))
+    elif driver == "GeoJSON":
+        check_count(str(path), driver, count_collection(path, found), found)
+    elif driver == "GeoJSONSeq":
+        check_count(str(path), driver, count_sequence(path), found)
+
+
+def check_count(name: str, driver: str, held: int, found: int) -> None:
+    """Refuse a file that gave fewer rows than it holds. A Shapefile's count has deleted ones."""
+    if found < held and driver == "FlatGeobuf":
+        raise _truncated(name)
+    if found < held and driver.startswith("GeoJSON"):
+        raise InputError(
+            f"{name} has {held:,} features, and only {found:,} can be read. Check that each is "
+            'whole and has "type": "Feature", spelt just so.'
+        )
+
+
+def _truncated(name: str) -> InputError:
+    return InputError(f"{name} is truncated: it ends early. Copy, download or export it again.")
+
+
+def _stated_size(path: Path) -> int:
+    """The bytes that the header of a `.shp` or a `.dbf` promises."""
+    with path.open("rb") as file:
+        header = file.read(28).ljust(28, b"\0")
+    if path.suffix.lower() == ".shp":
+        return 2 * int.from_bytes(header[24:])
+    rows, header_bytes, row_bytes = struct.unpack_from("<IHH", header, 4)
+    return header_bytes + rows * row_bytes
