@@ -14,7 +14,7 @@ from rasterio.crs import CRS
 
 from landtrace.errors import InputError
 from landtrace.scene.classes import LandClass
-from landtrace.scene.crs import same_crs
+from landtrace.scene.crs import same_crs, transform_points
 from landtrace.scene.features import Features, read_features
 from landtrace.scene.label_styles import vector_looks
 from landtrace.vector import shapefile
@@ -172,6 +172,57 @@ def test_geojson_is_in_degrees_unless_told_otherwise(tmp_path):
     found, notes = round_trip(tmp_path / "out.geojson", layer(1, crs=unnamed), crs=unnamed)
     assert shapely.bounds(found.geometries)[0, 0] == pytest.approx(14.3, abs=1e-3)
     assert "WGS 84" in notes[0]
+
+
+def test_geojson_of_a_site_grid_keeps_its_coordinates(tmp_path):
+    site = CRS.from_wkt('LOCAL_CS["site",UNIT["metre",1]]')
+    path, features = tmp_path / "out.geojson", layer(1, crs=site)
+    found, notes = round_trip(path, features, crs=default_crs(path, site))
+    assert same_points(found.geometries, features.geometries)
+    assert "has no CRS" in notes[0]
+
+
+def test_a_shapefile_says_that_it_loses_a_datum_shift(tmp_path):
+    crs = CRS.from_proj4("+proj=tmerc +lon_0=14.3 +ellps=bessel +towgs84=577,90,463,5.1,1.4,5.2,2")
+    found, notes = round_trip(tmp_path / "out.shp", layer(1, crs=crs), crs=crs)
+    assert not same_crs(found.crs, crs)
+    assert "shift to WGS 84" in notes[0]
+
+
+def test_rings_moved_into_degrees_follow_the_right_hand_rule(tmp_path):
+    yard = placed(np.array([shapely.box(0, 0, 9, 9) - shapely.box(3, 3, 6, 6)]))
+    features = layer(geometries=shapely.orient_polygons(yard, exterior_cw=True))
+    [found] = round_trip(tmp_path / "out.geojson", features, crs=WGS84)[0].geometries
+    assert found.exterior.is_ccw and not found.interiors[0].is_ccw
+
+
+def test_a_polygon_is_cut_at_the_antimeridian(tmp_path):
+    fiji = CRS.from_epsg(32760)
+    [[x, y]] = transform_points(np.array([[180, -16.8]]), WGS84, fiji)
+    roofs = [shapely.box(x - 5, y, x + 15, y + 9), shapely.box(x + 20, y, x + 30, y + 9)]
+    found, _ = round_trip(tmp_path / "out.geojson", layer(geometries=roofs, crs=fiji), crs=WGS84)
+    assert shapely.get_num_geometries(found.geometries).tolist() == [2, 1]
+    assert shapely.bounds(found.geometries[0])[::2].tolist() == [-180, 180]
+    assert shapely.area(found.to_crs(fiji).geometries) == pytest.approx([180, 90], rel=1e-4)
+
+
+@every_format
+@pytest.mark.parametrize("raised", [False, True])
+def test_measures_are_kept_or_left_out_with_a_note(tmp_path, suffix, raised):
+    kind, more = ("ZM", "7 1") if raised else ("M", "1")
+    roof = shapely.from_wkt(f"POLYGON {kind} ((0 0 {more}, 1 0 {more}, 1 1 {more}, 0 0 {more}))")
+    found, notes = round_trip(tmp_path / f"out{suffix}", layer(geometries=[roof]))
+    assert (found.geometries[0].has_z, found.geometries[0].has_m) == (raised, suffix == ".gpkg")
+    assert any("M values" in note for note in notes) == (suffix != ".gpkg")
+
+
+@pytest.mark.parametrize("suffix", [".geojson", ".shp"])
+def test_a_time_in_a_named_zone_stays_the_same_moment(tmp_path, suffix):
+    noon = pa.array([dt.datetime(2020, 1, 2, 12)], pa.timestamp("ms", "Europe/Paris"))
+    [found] = (
+        round_trip(tmp_path / f"out{suffix}", layer(1, seen=noon))[0].table["seen"].to_pylist()
+    )
+    assert dt.datetime.fromisoformat(str(found)) == noon[0].as_py()
 
 
 def test_geoparquet_describes_itself(tmp_path):

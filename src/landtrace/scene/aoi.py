@@ -10,6 +10,7 @@ import numpy as np
 from rasterio.crs import CRS
 
 from landtrace.errors import InputError
+from landtrace.scene.crs import on_earth
 from landtrace.scene.grid import Grid
 from landtrace.scene.location import Location, display_name, locate
 
@@ -61,7 +62,7 @@ def _from_box(box: list[float], grid: Grid) -> "Region":
     degrees = (
         grid.georeferenced and max(map(abs, box[::2])) <= 180 and max(map(abs, box[1::2])) <= 90
     )
-    site_grid = grid.crs is not None and not (grid.crs.is_projected or grid.crs.is_geographic)
+    site_grid = grid.crs is not None and not on_earth(grid.crs)
     for crs in [CRS.from_epsg(4326)] * (degrees and not site_grid) + [grid.crs]:
         if region := Region.over(grid, np.array([shapely.box(*box)]), crs):
             return region

@@ -24,6 +24,11 @@ def same_crs(a: CRS | None, b: CRS | None) -> bool:
     return a.wkt == b.wkt or _equivalent(a.wkt, b.wkt)
 
 
+def on_earth(crs: CRS) -> bool:
+    """Whether it is more than a site's own grid, which is flat and has no known place."""
+    return crs.is_projected or crs.is_geographic
+
+
 def transform_points(points: np.ndarray, source: CRS | None, target: CRS | None) -> np.ndarray:
     """Move (N, 2) points to another CRS; those with no place there become infinite.
 
@@ -39,7 +44,7 @@ def ground_frame(points: np.ndarray, crs: CRS) -> np.ndarray:
 
     The result is NaN if a point is not on the Earth.
     """
-    if not (crs.is_projected or crs.is_geographic):  # A site grid, which is flat.
+    if not on_earth(crs):
         return np.tile(np.eye(2) * crs.units_factor[1], (len(points), 1, 1))
     step = 1e-5 if crs.is_geographic else 1.0
     probes = points + np.array([[[0, 0]], [[step, 0]], [[0, step]]])

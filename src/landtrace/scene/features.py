@@ -15,7 +15,7 @@ from rasterio.crs import CRS
 from rasterio.errors import CRSError
 
 from landtrace.errors import InputError
-from landtrace.scene.crs import parse_crs, same_crs, transform_points
+from landtrace.scene.crs import on_earth, parse_crs, same_crs, transform_points
 from landtrace.scene.geojson import has_false_dates, has_number_ids
 from landtrace.scene.lost_rows import check_count, check_whole
 from landtrace.scene.ogr_names import ogr_name
@@ -32,6 +32,9 @@ VECTOR_SUFFIXES = (
 )
 # Keys of a field's metadata.
 _DOMAIN, _MEANINGS = b"GDAL:OGR:domain_name", b"landtrace:meanings"
+
+# pyogrio says that it drops M values, but does so only from the layer's type.
+warnings.filterwarnings("ignore", r"Measured \(M\) geometry types")
 
 
 @dataclass(frozen=True)
@@ -222,7 +225,7 @@ def _ogr_info(path: str | Path, columns: Sequence[str]) -> VectorInfo:
         )
     info = infos[0]
     crs = CRS.from_user_input(info["crs"]) if info["crs"] else None
-    if crs is not None and not (crs.is_geographic or crs.is_projected):
+    if crs is not None and not on_earth(crs):
         crs = None  # A GeoPackage's "undefined Cartesian" system
     count, fields, driver = info["features"], tuple(info["fields"]), info["driver"]
     fid_column = info["fid_column"] or None

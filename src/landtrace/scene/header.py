@@ -13,7 +13,7 @@ from rasterio.io import DatasetReader
 
 from landtrace import limits
 from landtrace.errors import InputError
-from landtrace.scene.crs import parse_crs
+from landtrace.scene.crs import on_earth, parse_crs
 from landtrace.scene.declared import Declared
 from landtrace.scene.gdal_log import guard_secrets
 from landtrace.scene.grid import Grid
@@ -148,7 +148,7 @@ def _place(dataset: DatasetReader, name: str, declared: Declared) -> Grid:
     size = dataset.width, dataset.height
     if transform.is_identity:
         return Grid(transform, *size, None, declared.pixel_size)
-    if crs and not (crs.is_projected or crs.is_geographic):
+    if crs and not on_earth(crs):
         # A site grid. GDAL also gives one when it cannot make sense of a file's CRS.
         trusted = crs.units_factor[0] != "unknown" and not (declared.crs or declared.pixel_size)
         crs = crs if trusted else None

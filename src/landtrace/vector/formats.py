@@ -5,6 +5,8 @@ from pathlib import Path
 
 from rasterio.crs import CRS
 
+from landtrace.scene.crs import on_earth
+
 VECTOR_FORMATS = (".gpkg", ".geojson", ".fgb", ".shp", ".parquet")
 WGS84 = CRS.from_epsg(4326)
 
@@ -18,7 +20,8 @@ _SQLITE_COMPANIONS = ("-wal", "-shm", "-journal")
 
 def default_crs(path: str | Path, native: CRS | None) -> CRS | None:
     """The CRS to write when the user names none: the data's own, but GeoJSON is in degrees."""
-    return WGS84 if native is not None and Path(path).suffix.lower() == ".geojson" else native
+    placed = native is not None and on_earth(native)
+    return WGS84 if placed and Path(path).suffix.lower() == ".geojson" else native
 
 
 def companions(path: str | Path) -> list[Path]:

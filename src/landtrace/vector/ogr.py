@@ -47,7 +47,9 @@ class Columns:
         self.renamed = {a: b for a, b in zip(spool.fields.names, names, strict=True) if a != b}
         self.as_text = [item.name for item in spool.fields if not _fits(item.type, also)]
         fields = [
-            pa.field(name, pa.string()) if item.name in self.as_text else item.with_name(name)
+            pa.field(name, pa.string())
+            if item.name in self.as_text
+            else _in_utc(item).with_name(name)
             for item, name in zip(spool.fields, names, strict=True)
         ]
         self.schema = pa.schema([*fields, pa.field(unused("geom", names), pa.binary())])
@@ -164,6 +166,12 @@ def _fits(kind: pa.DataType, also: Sequence[Callable[[pa.DataType], bool]]) -> b
     if pa.types.is_list(kind) and not _fits(kind.value_type, ()):
         return False
     return kind != pa.uint64() and any(is_kind(kind) for is_kind in (*_COMMON_TYPES, *also))
+
+
+def _in_utc(item: pa.Field) -> pa.Field:
+    """GDAL knows no zone by its name, and would write such times as if they had none."""
+    named = pa.types.is_timestamp(item.type) and item.type.tz and item.type.tz[0] not in "+-"
+    return item.with_type(pa.timestamp(item.type.unit, "UTC")) if named else item
 
 
 def _as_raised_multipolygons(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -11,7 +11,7 @@ from rasterio.crs import CRS
 
 from landtrace.errors import InputError
 from landtrace.scene.crs import same_crs, transform_points
-from landtrace.scene.features import Features, repair
+from landtrace.scene.features import Features, polygon_parts, repair
 
 _TYPE_NAMES = (
     *("Point", "LineString", "LineString", "Polygon"),
@@ -21,11 +21,16 @@ _TYPE_NAMES = (
 
 @dataclass
 class Spool:
-    """Rows in an Arrow stream: the `fields`, then the geometry as WKB."""
+    """Rows in an Arrow stream: the `fields`, then the geometry as WKB.
+
+    Vertices keep their M values only `with_measures`, and only if they are not reprojected.
+    """
 
     file: Path
     fields: pa.Schema
     crs: CRS | None
+    with_measures: bool = False
+    lost_measures: bool = False
     geometry_types: set[str] = field(default_factory=set)
     bounds: np.ndarray = field(default_factory=lambda: np.full(4, np.nan))
     rows: int = 0
@@ -46,6 +51,9 @@ class Spool:
         with pa.OSFile(str(self.file), "wb") as file, pa.ipc.new_stream(file, self.schema) as out:
             for batch in filter(len, batches):
                 geometries = _reprojected(batch.geometries, batch.crs, self.crs)
+                if (measured := shapely.has_m(batch.geometries)).any():
+                    geometries = geometries if self.with_measures else _unmeasured(geometries)
+                    self.lost_measures |= not shapely.has_m(geometries[measured]).all()
                 self._take_note(geometries)
                 wkb = shapely.to_wkb(geometries, flavor="iso")
                 columns = [batch.table[name] for name in self.fields.names]
@@ -68,6 +76,12 @@ def unused(name: str, taken: Iterable[str]) -> str:
     return next(candidate for candidate in candidates if candidate.casefold() not in folded)
 
 
+def _unmeasured(geometries: np.ndarray) -> np.ndarray:
+    return np.where(
+        shapely.has_z(geometries), shapely.force_3d(geometries), shapely.force_2d(geometries)
+    )
+
+
 def _reprojected(geometries: np.ndarray, source: CRS | None, target: CRS | None) -> np.ndarray:
     """Vertices move one by one, so those that neighbours share stay shared. Heights stay."""
     if source is None or target is None or same_crs(source, target):
@@ -83,7 +97,30 @@ def _reprojected(geometries: np.ndarray, source: CRS | None, target: CRS | None)
         return np.column_stack([flat, points[:, 2:]])
 
     moved = shapely.transform(geometries, move, include_z=None)
+    in_degrees = target.is_geographic and target.units_factor[0] == "degree"
+    if in_degrees:
+        west, _, east, _ = shapely.bounds(moved).T
+        for row in np.flatnonzero(east - west > 180):
+            moved[row] = _cut_at_antimeridian(moved[row])
     broken = np.flatnonzero(~shapely.is_valid(moved))
     broken = broken[shapely.is_valid(geometries[broken])]
     moved[broken] = repair(moved[broken])
-    return moved
+    # RFC 7946 asks for this. A Shapefile's rings run the other way, and some projections mirror.
+    return shapely.orient_polygons(moved) if in_degrees else moved
+
+
+def _cut_at_antimeridian(polygon: shapely.Geometry) -> shapely.Geometry:
+    """The parts on either side of 180 degrees, where one polygon would go round the world."""
+
+    def turned(geometry: shapely.Geometry, degrees: float) -> shapely.Geometry:
+        def turn(points: np.ndarray) -> np.ndarray:
+            points[:, 0] += np.where(points[:, 0] * degrees < 0, degrees, 0)
+            return points
+
+        return shapely.transform(geometry, turn, include_z=None)
+
+    whole = turned(polygon, 360)
+    if not (whole.is_valid and whole.area and whole.bounds[2] - whole.bounds[0] < 180):
+        return polygon
+    west, east = shapely.intersection(whole, shapely.box([0, 180], -90, [180, 360], 90))
+    return shapely.multipolygons(polygon_parts(np.array([west, turned(east, -360)]))[0])

@@ -10,6 +10,7 @@ import pyarrow as pa
 from rasterio.crs import CRS
 
 from landtrace.errors import InputError
+from landtrace.scene.crs import on_earth
 from landtrace.scene.features import Features
 from landtrace.vector import ogr
 from landtrace.vector.formats import VECTOR_FORMATS, WGS84, companions, is_our_style, later_parts
@@ -50,8 +51,10 @@ def write_features(
         schema = first[0].table.schema if first else pa.schema([])
     crs, notes = _storable_crs(path, crs, first)
     with tempfile.TemporaryDirectory(prefix=".landtrace-", dir=path.parent) as scratch:
-        spool = Spool(Path(scratch, "rows.arrow"), schema.remove_metadata(), crs)
+        spool = Spool(Path(scratch, "rows.arrow"), schema.remove_metadata(), crs, suffix == ".gpkg")
         spool.fill(itertools.chain(first, batches))
+        if spool.lost_measures:
+            notes.append(f"{path.name} leaves out the M values of the vertices.")
         staged = Path(scratch, "layer", path.name)
         staged.parent.mkdir()
         written = _WRITERS[suffix](staged, spool)
@@ -74,9 +77,15 @@ def _storable_crs(
         )
     if crs is None and first:
         crs = first[0].crs
-    if path.suffix.lower() != ".geojson":
+    suffix = path.suffix.lower()
+    if suffix == ".shp" and crs and "TOWGS84" in crs.wkt and not crs.to_authority():
+        return crs, [
+            f"{path.name} cannot hold its CRS's shift to WGS 84, so it may be drawn out of place. "
+            "A GeoPackage would keep it."
+        ]
+    if suffix != ".geojson":
         return crs, []
-    if crs is None:
+    if crs is None or not (on_earth(crs) or any(each.crs != crs for each in first)):
         return None, [f"{path.name} has no CRS, but programs take GeoJSON to be in degrees."]
     if authority := crs.to_authority():  # All that the format can say of a CRS
         return CRS.from_authority(*authority), []
