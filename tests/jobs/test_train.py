@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from landtrace.errors import InputError
 from landtrace.model.folder import BUNDLED, open_model
 from landtrace.training import finish, fit
 from tests.rasters import town, write_raster
+from tests.vectors import box, write_vector
 
 QUICK = {"numerics": "float", "quiet": True, "threads": 1}
 
@@ -196,3 +198,23 @@ def test_another_tasks_model_starts_one_of_other_bands(tmp_path):
     settings = {"arch": "Compact", "start_from": "buildings", "bands": "nir,red,green", **QUICK}
     result = landtrace.train("change", data, tmp_path / "new" / "m", steps=0, **settings)
     assert open_model(result.model).card.bands == ["nir", "red", "green"]
+
+
+def test_named_polygons_give_usual_colours_and_restyling_keeps_the_classifier(tmp_path):
+    image = write_raster(tmp_path / "image.tif", town(192)[0])
+    stripes = [box(0, top, 192, top + 64) for top in (0, 64, 128)]
+
+    def train(name, fields, **options):
+        fields = {"class": ["grass", "road", "water"]} | fields
+        labels = write_vector(tmp_path / f"{name}.gpkg", stripes, fields)
+        options |= {"labels": labels, "steps": 0, **QUICK}
+        return landtrace.train("landcover", image, tmp_path / name, **options)
+
+    first = train("first", {})
+    assert open_model(first.model).card.classes[2].color == "#4e79a7"
+    assert re.search(r"the mean of: grass [\d.]+, road [\d.]+, water", first.summary())
+
+    restyled = {"color": ["#00ff00", "#888888", "#0000ff"]}
+    second = train("second", restyled, start_from=first.model, teacher=first.model, seed=1)
+    before, after = (load_file(each.model / "weights.safetensors") for each in (first, second))
+    assert all(torch.equal(before[name], after[name]) for name in before)

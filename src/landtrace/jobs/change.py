@@ -182,12 +182,14 @@ class _Run:
         areas = {name: round(self._area(name), 2) for name in statuses}
         steps = np.concatenate([each.metres for each in self.fields.values()])
         biases = [bias for bias in self.biases.values() if bias is not None]
+        common = self.base.result()
+        common["pixel_size_m"] = self.resolution
         return ChangeResult(
             counts=None if self.traced is None else {name: self.traced[name] for name in statuses},
             areas_m2=areas if self.resolution else None,
             shift=Shift.of(steps, sum(each.tried for each in self.fields.values())),
             height_bias_m=float(np.median(biases)) if biases else None,
-            **self.base.result() | {"pixel_size_m": self.resolution},
+            **common,
         )
 
     def _area(self, status: str) -> float:

@@ -41,11 +41,18 @@ class TrainResult:
 
     def summary(self) -> str:
         """A few lines for a person."""
-        iou = "undefined" if self.scores["iou"] is None else f"{self.scores['iou']:.3f}"
+        iou, by_class = _score(self.scores["iou"]), self.scores["classes"]
+        if len(by_class) > 2:
+            each = ", ".join(f"{name} {_score(own['iou'])}" for name, own in by_class.items())
+            iou += f", the mean of: {each}"
         return (
             f"Trained {self.architecture} for {self.steps:,} steps, from {self.started_from}.\n"
             f"Validation IoU {iou}.\nModel: {self.model}\nReport: {self.report}"
         )
+
+
+def _score(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.3f}"
 
 
 def train(
@@ -197,8 +204,11 @@ def _bands(task: Task, like: Model | None, settings: Options) -> list[str] | Non
 
 
 def _check_teacher(teacher: Model | None, card: ModelCard) -> None:
-    for fact in ("task", "classes", "inputs") if teacher else ():
-        if teacher and getattr(teacher.card, fact) != getattr(card, fact):
+    def facts(card: ModelCard) -> dict[str, object]:
+        return {"task": card.task, "classes": design.class_names(card), "inputs": card.inputs}
+
+    for fact, own in facts(card).items():
+        if teacher and facts(teacher.card)[fact] != own:
             raise InputError(
                 f"The teacher {teacher.folder} differs from this run in its {fact}. "
                 "Give a teacher that was trained on the same kind of data."

@@ -24,6 +24,7 @@ from landtrace.scene.source import Declared, batch_files, display_name, is_remot
 from landtrace.training import findings
 from landtrace.training.benchmarks import find_benchmark, recognise
 from landtrace.training.cells import Cell, pieces, plan, survey, with_context
+from landtrace.training.colours import with_usual_colours
 from landtrace.training.example import Example, Labelled
 from landtrace.training.layouts import HEIGHT_ROLES, Layout, Tile, find_layout, pair
 from landtrace.training.mapped_area import mapped_area
@@ -102,7 +103,8 @@ def open_dataset(
     train, val = _examples(cells, legends, rules, seed)
 
     used = [replace(source, labels=legend) for source, legend in legends.items()]
-    classes, bands = used[0].labels.classes, list(getattr(used[0].scene.image, "bands", ()))
+    classes = with_usual_colours(used[0].labels.classes)
+    bands = list(getattr(used[0].scene.image, "bands", ()))
     sized = all(source.scene.grid.resolution for source in used)
     found = [
         findings.describe_imagery(used, bands, metres),

@@ -123,10 +123,15 @@ def design(
     return network, card.model_copy(update=running)
 
 
+def class_names(card: ModelCard) -> list[tuple[int, str]]:
+    """What a model's outputs mean. Their colours have no part in that."""
+    return [(each.code, each.name) for each in card.classes]
+
+
 def start_from_model(network: Network, card: ModelCard, base: Model) -> str:
     """Take every weight of `base` that fits, but for a classifier of other classes."""
     own, weights = network.state_dict(), stored_weights(base)
-    same_outputs = (base.card.task, base.card.classes) == (card.task, card.classes)
+    same_outputs = base.card.task == card.task and class_names(base.card) == class_names(card)
     fitting = {
         name: tensor
         for name, tensor in weights.items()

@@ -158,7 +158,7 @@ class Fitter(lightning.LightningModule):
                 "The loss is no longer a number. Check the data, or try another --seed."
             )
         history.losses.append((history.steps, loss))
-        score = f", validation {history.checks[-1][1]:.3f}" if history.checks else ""
+        score = "".join(f", IoU {iou:.3f} at step {step}" for step, iou in history.checks[-1:])
         self.advance(0, f"step {history.steps}, loss {loss:.3f}{score}")
 
     def _check(self) -> None:
