@@ -12,6 +12,7 @@ from landtrace.scene.classes import LandClass
 from landtrace.scene.features import read_features
 from tests.models import tiny_model
 from tests.rasters import north_up, write_raster
+from tests.vectors import box
 
 CLASSES = [
     LandClass(255, "=roof", "#ff0000"),
@@ -20,6 +21,7 @@ CLASSES = [
 ]
 INDEX = np.repeat([0, 1, 2], [40, 100, 60])[None].repeat(120, axis=0)
 PICTURE = (np.eye(3, dtype=np.uint8) * 150 + 30)[INDEX]
+CLEAR = box(100, 0, 200, 120)
 
 
 @pytest.fixture
@@ -100,3 +102,20 @@ def test_heights_that_are_absent_or_unused_get_a_note(tmp_path, image, height, n
     result = landtrace.landcover(image, tmp_path / "a.tif", model=model, ndsm=ndsm)
     assert note in result.notes[0]
     assert result.classes[1].pixels == 100 * 120
+
+
+@pytest.mark.parametrize("value", [0, 255])
+def test_a_collar_that_counts_as_ground_gets_a_note(tmp_path, image, value):
+    collared = PICTURE.copy()
+    collared[:, :70] = value
+    path, model = write_raster(tmp_path / "collared.tif", collared), model_in(tmp_path)
+
+    def notes(image, **options):
+        options |= {"model": model, "overwrite": True}
+        return landtrace.landcover(image, tmp_path / "out.tif", **options).notes
+
+    [note] = notes(path)
+    assert f"--nodata {value}" in note
+    assert note in landtrace.inspect(path, kind="image").findings[0].notes
+    assert notes(path, nodata=value) == notes(image) == notes(path, aoi=CLEAR.bounds) == []
+    assert notes(write_raster(tmp_path / "declared.tif", collared, nodata=value)) == []

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Unpack
 
 from landtrace import wording
-from landtrace.jobs.inputs import open_model_for
+from landtrace.jobs.inputs import blank_notes, open_model_for
 from landtrace.jobs.mapping import UNUSED_MIN_AREA, MapJob, MapResult, Predicted, open_map_job
 from landtrace.jobs.options import Options, SharedOptions, check_outline_options
 from landtrace.predict.rasters import ClassArea, most_likely
 from landtrace.report.content import LegendRow
 from landtrace.scene.cog import write_class_names
 from landtrace.scene.height import Heights
+from landtrace.scene.scene import Scene
 from landtrace.scene.source import open_raster
 
 
@@ -62,6 +63,7 @@ def landcover(
             areas = run.write_tiles(most_likely)
         else:
             found = run.predict(image, run.heights)
+            run.notes += blank_notes(Scene(found.scene.image, aoi=found.scene.aoi), settings)
             raster = run.job.raster or run.job.work.folder / "classes.tif"
             areas = run.write_raster(raster, found, most_likely)
             write_class_names(raster, classes)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from landtrace.jobs.inputs import open_scene, sized_like_training
+from landtrace.jobs.inputs import blank_notes, open_scene, sized_like_training
 from landtrace.jobs.inspection.finding import Finding, lon_lat_box
 from landtrace.jobs.options import Options
 from landtrace.model.folder import Model
@@ -17,6 +17,7 @@ from landtrace.scene.imagery import open_imagery, with_shared_range
 from landtrace.scene.labels import open_labels
 from landtrace.scene.layer import occupied
 from landtrace.scene.scaling import sample_pixels
+from landtrace.scene.scene import Scene
 from landtrace.scene.source import Raster, batch_files, display_name, open_raster
 from landtrace.scene.surface import open_surface
 from landtrace.wording import crs_name
@@ -112,6 +113,7 @@ def _as_image(
         found.facts["bands"] = list(imagery.file_bands)
         found.facts["value_range"] = list(map(float, imagery.value_range))
         found.facts["nodata"] += ["alpha"] * ("alpha" in imagery.file_bands)
+        found.notes.extend(blank_notes(Scene(imagery), options))
     for name, model in {} if found.problems else models.items():
         card = model.card
         job = card.task if name == card.task else f"{card.task} with {name}"
