@@ -16,6 +16,7 @@ from tests import rasters
 from tests.models import tiny_model
 from tests.rasters import write_raster
 from tests.suburbs import inside, outline, picture, plots
+from tests.vectors import write_vector
 
 SIZE = 480
 UTM = CRS.from_string(rasters.CRS)
@@ -217,3 +218,30 @@ def test_a_roof_that_is_half_seen_keeps_its_outline(run):
     found = rows(run([(20, 20, 100, 60), *ROOFS[12:]], image))
 
     assert [row["status"] for row in found] == ["unchanged"] * 25
+
+
+@pytest.mark.parametrize(("name", "step"), [("id", 3), ("fid", 3), ("fid", 1)])
+def test_updating_again_keeps_the_ids_and_adds_no_row_numbers(tmp_path, model, name, step):
+    ids = [1 + step * row for row in range(len(MAPPED))]
+    layer = write_vector(tmp_path / "0.gpkg", [*map(outline, MAPPED)], {name: ids})
+    image = write_raster(tmp_path / "image.tif", picture(SIZE, STANDING))
+    for year in (1, 2):
+        result = landtrace.update(layer, image, tmp_path / f"{year}.gpkg", model=model)
+        layer = result.vector
+    table = read_features(layer).table
+    assert result.id_field == name
+    assert table[name].to_pylist() == [*ids, ids[-1] + 1]
+    assert [each for each in table.column_names if each.startswith(("id", "fid"))] == [name]
+
+
+def test_a_fid_that_is_no_row_number_is_kept_beside_the_id(tmp_path, model):
+    fields = {"fid": [4, 9], "id": ["a", "b"]}
+    layer = write_vector(tmp_path / "old.gpkg", [*map(outline, MAPPED[:2])], fields)
+    image = write_raster(tmp_path / "image.tif", picture(SIZE, MAPPED[:2]))
+    result = landtrace.update(layer, image, tmp_path / "out.gpkg", model=model)
+    assert read_features(result.vector).table["fid"].to_pylist() == [4, 9]
+
+
+def test_arguments_in_the_wrong_order_are_named(tmp_path):
+    with pytest.raises(InputError, match="footprints first"):
+        landtrace.update("ortho.tif", "cadastre.gpkg", tmp_path / "out.gpkg")

@@ -13,7 +13,9 @@ Id = int | float | str
 
 def find_id_field(info: VectorInfo, given: str | None) -> str | None:
     """The field of ids: the one given, else one named `id`, else the format's own row id."""
-    named = (name for name in info.fields if name.casefold() == "id")
+    # An earlier update of a GeoPackage kept its `fid` as a field, beside new row numbers.
+    wanted = ["id", "fid"] if info.fid_column == "fid_1" else ["id"]
+    named = (name for each in wanted for name in info.fields if name.casefold() == each)
     return given or next(named, info.fid_column)
 
 

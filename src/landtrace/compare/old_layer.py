@@ -1,5 +1,6 @@
 """The user's footprint layer: read for its places and ids, and again to give every row back."""
 
+import re
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
@@ -35,7 +36,7 @@ class OldLayer:
         info = vector_info(path, [id_field] if id_field else [])
         self.path, self.name, self.crs = path, display_name(path), info.crs or crs
         self._own_ids = find_id_field(info, id_field)
-        self._keep_fid = info.fid_column is not None
+        self._fid = info.fid_column
         self.id_field = self._own_ids or "id"
         self.id_type: pa.DataType = pa.int64()
         self.count = 0
@@ -68,7 +69,7 @@ class OldLayer:
     def updated(self, ledger: Ledger, grid: Grid, fields: list[str]) -> Iterator[Features]:
         """Every row with the ledger's `fields`, then the new rows. There is always one batch."""
         start = 0
-        for batch in iter_features(self.path, keep_fid=self._keep_fid):
+        for batch in iter_features(self.path, keep_fid=self._keeps_fid()):
             ids, outlines, findings = ledger.read(start, start + len(batch))
             table = batch.table if self._own_ids else _with_ids(batch.table, ids)
             redrawn, geometries = shapely.is_geometry(outlines), batch.geometries.copy()
@@ -79,6 +80,14 @@ class OldLayer:
             ids, outlines, findings = ledger.read(first, last)
             rows = self._joined(self._blank_rows(table.schema, ids), findings.select(fields))
             yield Features(self._from_pixels(outlines, grid), rows, self.crs)
+
+    def _keeps_fid(self) -> bool:
+        """Whether the row id is worth a field. Mere row numbers would add one at each update."""
+        if self._fid in (None, self._own_ids) or not re.fullmatch(r"fid(_\d+)?", str(self._fid)):
+            return self._fid is not None
+        rows = count(1)
+        batches = iter_features(self.path, columns=[self._fid])
+        return any(fid != next(rows) for each in batches for fid in each.table[0].to_pylist())
 
     def _check_placed(self, grid: Grid, image: str) -> None:
         if self.crs is None and grid.georeferenced:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -49,9 +50,11 @@ class Matcher:
     def run(self, ledger: Ledger, work: Work) -> ShiftField:
         """Write the status of every row into the ledger, and add the new ones. Gives the offset."""
         offset = measure_offset(self.footprints, self.witness.probabilities, work.map)
-        for verdicts in _over(self.footprints, lambda c: self._verdicts(c, offset), work):
+        judge = partial(self._verdicts, offset=offset)
+        compare = partial(self._differences, offset=offset)
+        for verdicts in _over("Checking footprints", self.footprints, judge, work):
             ledger.judge(verdicts)
-        for found in _over(self.roofs, lambda cell: self._differences(cell, offset), work):
+        for found in _over("Finding new roofs", self.roofs, compare, work):
             ledger.amend(found)
         return offset
 
@@ -97,9 +100,11 @@ class StatusRaster:
         return Patch(codes[..., None], codes != _NOT_SEEN)
 
 
-def _over(shelf: Shelf, function: Callable[[Window], Result], work: Work) -> Iterator[Result]:
+def _over(
+    title: str, shelf: Shelf, function: Callable[[Window], Result], work: Work
+) -> Iterator[Result]:
     cells = shelf.cells()
-    with task("Comparing", len(cells)) as advance:
+    with task(title, len(cells)) as advance:
         for result in work.map(function, cells):
             yield result
             advance()

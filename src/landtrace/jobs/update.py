@@ -13,6 +13,7 @@ from landtrace.compare.presence import Witness
 from landtrace.compare.shelf import Shelf, disk_errors
 from landtrace.compare.styles import UPDATE_CLASSES, status_style
 from landtrace.compare.updating import Matcher, StatusRaster, shelve_roofs
+from landtrace.errors import InputError
 from landtrace.jobs.inputs import check_has_heights, open_model_for, open_scene, sized_like_training
 from landtrace.jobs.mapping import MapJob, MapResult, Predicted
 from landtrace.jobs.options import Options, SharedOptions, check_outline_options
@@ -25,6 +26,7 @@ from landtrace.scene.classes import CHANGE_CLASSES
 from landtrace.scene.cog import Bands
 from landtrace.scene.coregister import Shift
 from landtrace.scene.crs import parse_crs
+from landtrace.scene.features import is_vector
 from landtrace.scene.grid import Grid
 from landtrace.scene.height import Heights
 from landtrace.scene.layer import Patch
@@ -73,6 +75,11 @@ def update(
     """
     started, settings = time.monotonic(), Options(**options)
     check_outline_options(threshold, min_area)
+    if is_vector(image) and not is_vector(footprints):
+        raise InputError(
+            f"{display_name(image)} is a vector layer, not an image. Give the footprints first, "
+            "then the image."
+        )
     opened = open_model_for("buildings", model)
     heights = Heights(ndsm, dsm, dtm, settings.height_unit)
     check_has_heights(opened, heights)
