@@ -229,3 +229,18 @@ def test_a_split_of_a_data_set_stands_for_its_labels(tmp_path):
     write_raster(tmp_path / "found" / "a.tif", FOUND, crs=None)
     write_raster(tmp_path / "val" / "label" / "a.tif", MASK, crs=None)
     assert evaluate(tmp_path / "found", tmp_path / "val").iou == pytest.approx(IOU)
+
+
+def test_codes_that_seem_to_differ_get_a_note(tmp_path):
+    true = patches([1, 2, 3, 4])
+    swapped = np.array([0, 2, 1, 3, 4], np.uint8)[true]
+    assert "1 on 2, 2 on 1." in score(tmp_path, swapped, true).notes[-1]
+    for poor in (spoiled(true, [1, 2, 3, 4]), patches([1, 2, 3, 4], seed=5, side=2)):
+        assert score(tmp_path, poor, true).notes == []
+
+
+def test_two_layers_say_that_ground_with_no_imagery_counts(tmp_path):
+    found = write_vector(tmp_path / "found.gpkg", [box(0, 0)])
+    true = write_vector(tmp_path / "true.gpkg", [box(0, 0), box(50, 0)])
+    assert "--aoi" in evaluate(found, true).notes[0]
+    assert "--aoi" not in str(evaluate(found, true, aoi=box(-5, -5, 30, 30).bounds).notes)

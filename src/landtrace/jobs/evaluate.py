@@ -21,7 +21,13 @@ from landtrace.scene.legend import folded, parse_ignore
 from landtrace.scene.source import display_name
 from landtrace.score.counting import Counter, Counts
 from landtrace.score.evaluation import Evaluation, pixel_scores
-from landtrace.score.notes import class_notes, coverage_notes, object_notes
+from landtrace.score.notes import (
+    UNSEEN_IS_MISSED,
+    class_notes,
+    coverage_notes,
+    object_notes,
+    renumbering_notes,
+)
 from landtrace.score.objects import ObjectTally
 from landtrace.score.pairs import Pair, pair_files
 from landtrace.score.placing import place
@@ -63,6 +69,9 @@ def evaluate(
                 side = replace(sides[0], paths=[pair.outlines])
                 outlines = polygons(side, how.task, [placed.grid]).classified(how.task)[0]
             counters.append(Counter(placed, classes, how, outlines))
+        bounded = options.aoi is not None or labelled_area is not None
+        if how.two_classes and all(side.drawn for side in sides) and not bounded:
+            notes.append(UNSEEN_IS_MISSED)
         notes += options.unused_scheduler
         return _evaluation(counters, _count(counters, work), sides, notes)
 
@@ -156,6 +165,8 @@ def _evaluation(
     if protocol.two_classes:
         traced = true.drawn and not predicted.drawn and first.outlines is None
         notes += object_notes(objects, traced)
+    else:
+        notes += renumbering_notes(counts.pixels, classes)
     return Evaluation(
         protocol=protocol.name,
         description=protocol.description,

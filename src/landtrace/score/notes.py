@@ -1,11 +1,21 @@
 """What a reader must know to trust a score: all that was assumed, and all that was left out."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from landtrace.scene.classes import LandClass
 from landtrace.scene.labels import Labels
 from landtrace.scene.legend import folded
 from landtrace.score.objects import ObjectScores
 from landtrace.score.protocols import Protocol
+
+UNSEEN_IS_MISSED = (
+    "A vector layer does not say where there was no imagery, so true objects there count as "
+    "missed. Score the job's output folder, or give --aoi."
+)
+# Other codes are suspected if renumbering would put this share more of the pixels right.
+_GAIN_BY_RENUMBERING = 0.25
 
 
 def class_notes(predicted: Labels, true: Labels, protocol: Protocol) -> list[str]:
@@ -22,6 +32,24 @@ def class_notes(predicted: Labels, true: Labels, protocol: Protocol) -> list[str
                 "Classes are matched by code."
             )
     return notes
+
+
+def renumbering_notes(pixels: np.ndarray, classes: Sequence[LandClass]) -> list[str]:
+    """The note for two sides that seem to give the same classes different codes."""
+    counts = pixels[:-1, :-1]
+    pairs = [
+        (true, predicted)
+        for predicted, true in enumerate(counts.argmax(axis=0))
+        if counts[true, predicted] and counts[true].argmax() == predicted
+    ]
+    gain = sum(counts[pair] for pair in pairs) - counts.trace()
+    if len(pairs) < 2 or gain < _GAIN_BY_RENUMBERING * counts.sum():
+        return []
+    moved = [f"{classes[p].code} on {classes[t].code}" for t, p in pairs if p != t]
+    return [
+        f"Classes are matched by code, and the codes seem to differ. Predicted codes lie mostly "
+        f"on other true ones: {', '.join(moved[:8])}. Give both sides the same codes."
+    ]
 
 
 def coverage_notes(
