@@ -281,3 +281,14 @@ def test_objects_are_picked_across_batches_in_bounded_memory():
     objects = watched(features([]), features([None], confidence=[0.0]), *batches)
     assert [pick.rank for pick in objects.picks] == sorted(confidence.flat)[:MAX_THUMBNAILS]
     assert objects.outlines == []
+
+
+def test_notes_are_seen_first_and_no_caption_breaks_a_word(report, path, visit):
+    batch = features(town(256)[2][:1], status=["demolished"], confidence=[0.8])
+    objects = watched(batch, surest_first=True)
+    write_report(path, replace(report, objects=objects, notes=["Mind the collar."]))
+    page = visit(path)
+    assert page.locator("#notes").bounding_box()["y"] < page.locator("#viewer").bounding_box()["y"]
+    for width in (1080, 1200, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert len({each.bounding_box()["height"] for each in page.locator("figure dd").all()}) == 1
