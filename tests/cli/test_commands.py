@@ -54,3 +54,16 @@ def test_the_manual_names_every_option(command, capsys):
 @each_command
 def test_every_command_takes_the_shared_options(command):
     assert set(SHARED) <= set(command.options)
+
+
+def test_land_cover_with_no_model_says_how_to_make_one(capsys):
+    assert run(["landcover", "ortho.tif", "-o", "out"]) == 2
+    assert "landtrace train landcover" in capsys.readouterr().err
+
+
+def test_the_help_gives_the_functions_defaults():
+    from landtrace.jobs.train import DEFAULT_MINUTES
+
+    threshold = inspect.signature(landtrace.buildings).parameters["threshold"].default
+    assert f"Default: {threshold}." in OPTIONS["threshold"].help
+    assert f"Default: {DEFAULT_MINUTES}." in OPTIONS["minutes"].help

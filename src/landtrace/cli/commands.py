@@ -76,10 +76,15 @@ def landcover(
     output: Output,
     model: Annotated[
         str, Option("--model", metavar="M", help="A model made by `landtrace train landcover`.")
-    ],
+    ] = "",
     **options: Any,
 ) -> object:
     """Map land cover with a trained model."""
+    if not model:
+        raise InputError(
+            "No land-cover model is bundled, so --model is needed. Make one of your own classes "
+            "with `landtrace train landcover IMAGE --labels F --class-field NAME -o MODEL`."
+        )
     return landtrace.landcover(image, output, model=model, **options)
 
 

@@ -26,13 +26,13 @@ def _switch(help: str, flag: str | None = None) -> Option:
 
 
 OPTIONS = {
-    "model": Option(str, "M", "A bundled model's name, a model folder, or hf://owner/name."),
-    "threshold": Option(float, "0..1", "The probability from which a pixel counts."),
+    "model": Option(str, "M", "A model folder or hf://owner/name. Default: the bundled one."),
+    "threshold": Option(float, "0..1", "The probability from which a pixel counts. Default: 0.5."),
     "min_area": Option(float, "M2", "Leave out objects smaller than this, in square metres."),
     "square": _switch("Keep outlines as traced instead of squaring them.", "--no-square"),
     "probability": Option(str, "F.tif", "Also write the probabilities to this raster."),
-    "crs": Option(str, "CRS", "The output's CRS, such as EPSG:25832. Default: the input's."),
-    "id_field": Option(str, "NAME", "The field that identifies a footprint."),
+    "crs": Option(str, "CRS", "The vector layer's CRS, such as EPSG:25832."),
+    "id_field": Option(str, "NAME", "The field that identifies a footprint. Default: id."),
     "protocol": Option(str, "P", "A named way of scoring, such as a benchmark's."),
     "kind": Option(str, "image|height|labels", "What a raster is. Default: a guess."),
     "task": Option(str, "TASK", "What a data set is for. Default: a guess."),
@@ -52,7 +52,7 @@ OPTIONS = {
     "start_from": Option(str, "M", "Start from this model's weights.", "--from"),
     "encoder_weights": Option(str, "F", "A local file of pretrained weights for the encoder."),
     "teacher": Option(str, "M", "A model whose answers the network also learns from."),
-    "minutes": Option(float, "N", "Fit for this many minutes of wall-clock time."),
+    "minutes": Option(float, "N", "Fit for this many minutes on the clock. Default: 10."),
     "steps": Option(int, "N", "Fit for this many steps."),
     "recipe": Option(str, "NAME", "Follow a paper's schedule, augmentation and loss."),
     "batch": Option(int, "N", "Crops in each step, in place of the recipe's."),
@@ -63,7 +63,7 @@ OPTIONS = {
     "pixel_size": Option(float, "METRES", "A pixel's size, for files with no georeferencing."),
     "bands": Option(str, "NAMES", "What the file's bands are, in order: red,green,blue,nir."),
     "input_crs": Option(str, "CRS", "The CRS of files that have none."),
-    "nodata": Option(float, "VALUE", "The pixel value that means no data."),
+    "nodata": Option(float, "VALUE", "The value that means no data, such as 0 for a black collar."),
     "value_range": Option(str, "LOW,HIGH", "The pixel values that are black and white."),
     "height_unit": Option(str, "UNIT", "The unit of heights that are not metres, such as ft."),
     # Running
