@@ -17,6 +17,7 @@ import cv2
 from distributed import Client, Future, KilledWorker, get_worker
 
 from landtrace.errors import InputError
+from landtrace.scene.handles import decode_alone
 from landtrace.version import __version__
 from landtrace.wording import without_secrets
 
@@ -145,6 +146,7 @@ class Cluster:
 
 def _run(function: bytes, item: bytes) -> object:
     """One item, on a worker. Bad input is returned, so that Dask does not log it as a failure."""
+    decode_alone.set(True)
     try:
         with _unpickling:
             call = _unpickled(function)

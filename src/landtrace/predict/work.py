@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 import cv2
 
+from landtrace.scene.handles import decode_alone
+
 if TYPE_CHECKING:
     from landtrace.predict.cluster import Cluster
 
@@ -54,12 +56,15 @@ class Work:
         # Blocks are the unit of parallel work: OpenCV's own threads would only compete with ours.
         self._opencv_threads = cv2.getNumThreads()
         cv2.setNumThreads(1)
+        self._decoded_alone = decode_alone.get()
+        decode_alone.set(self.threads < cv2.getNumberOfCPUs())
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
         self._pool.shutdown(cancel_futures=True)
         cv2.setNumThreads(self._opencv_threads)
+        decode_alone.set(self._decoded_alone)
 
     def how_many_fit(self, each_mb: float, shared_mb: float = 0) -> int:
         """How many threads may each hold `each_mb` at once: at least one."""

@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
+from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
@@ -42,6 +43,9 @@ _REMOTE_OPTIONS = {
 }
 # Failures that another try will not mend.
 _LASTING = re.compile(r"response code[^:]*: 40[0-7]|Range downloading not supported")
+
+decode_alone = ContextVar("decode_alone", default=False)
+"""Keeps each read to one core. Left alone, GDAL decodes JPEG 2000 and VRTs on all of them."""
 
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 
@@ -96,9 +100,11 @@ def with_dataset(
     if remote:
         guard_secrets(path)
     pauses = list(RETRY_PAUSES if remote else ())
+    options = _REMOTE_OPTIONS if remote else _LOCAL_OPTIONS
+    threads = {"GDAL_NUM_THREADS": "1"} if decode_alone.get() else {}
     while True:
         dataset = _pool().take(keep_as) if keep_as else None
-        with rasterio.Env(**(_REMOTE_OPTIONS if remote else _LOCAL_OPTIONS)):
+        with rasterio.Env(**options, **threads):
             try:
                 with no_failed_reads() if remote else nullcontext():
                     dataset = dataset or rasterio.open(path, sharing=False, **open_options)
