@@ -88,10 +88,10 @@ def test_mixed_missing_and_raised_geometries_keep_their_rows(tmp_path, suffix):
 @pytest.mark.parametrize("batches", [[], [layer(0)]])
 def test_nothing_is_a_valid_empty_layer(tmp_path, suffix, batches):
     path = tmp_path / f"out{suffix}"
-    write_features(path, batches, crs=UTM, schema=layer(0).table.schema)
+    write_features(path, batches, crs=UTM)
     found = read_features(path)
     assert len(found) == 0
-    assert suffix == ".geojson" or found.table.column_names == ["id"]
+    assert suffix == ".geojson" or not batches or found.table.column_names == ["id"]
 
 
 @every_format

@@ -123,11 +123,10 @@ def read_features(
     *,
     columns: Sequence[str] | None = None,
     bounds: Bounds | None = None,
-    crs: CRS | str | None = None,
     keep_fid: bool = False,
 ) -> Features:
     """Read a whole layer. The options are those of `iter_features`."""
-    batches = iter_features(path, columns=columns, bounds=bounds, crs=crs, keep_fid=keep_fid)
+    batches = iter_features(path, columns=columns, bounds=bounds, keep_fid=keep_fid)
     return concatenate(list(batches))
 
 

@@ -28,6 +28,8 @@ _COMPANIONS = {
     "color": ("color", "colour", "class_color"),
 }
 _OUTSIDE, _INSIDE, _NO_CLASS = 0, 1, 2
+# Pixels along the grid that labels get when there is no imagery.
+_OWN_GRID_SIDE = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -232,8 +234,8 @@ def _notes(reader: PolygonReader, missing: int) -> list[str]:
     return notes + ["The labels have no CRS: that of the imagery is assumed."] * reader.lacked_crs
 
 
-def _grid_around(polygons: Polygons, side: int = 2048) -> Grid:
+def _grid_around(polygons: Polygons) -> Grid:
     left, bottom, right, top = polygons.extent if len(polygons) else (0, 0, 1, 1)
-    step = max(right - left, top - bottom) / side
+    step = max(right - left, top - bottom) / _OWN_GRID_SIDE
     width, height = (max(1, round(span / step)) for span in (right - left, top - bottom))
     return Grid(Affine(step, 0, left, 0, -step, top), width, height, polygons.crs)

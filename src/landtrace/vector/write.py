@@ -33,13 +33,12 @@ def write_features(
     batches: Iterable[Features],
     *,
     crs: CRS | None,
-    schema: pa.Schema | None = None,
     style: Style | None = None,
 ) -> list[str]:
     """Write the batches as one layer in `crs`, and return notes on what the format changed.
 
-    The extension picks the format. `schema` gives the fields, which are otherwise those of the
-    first batch. An existing file is replaced only when the new one is complete.
+    The extension picks the format, and the first batch gives the fields. An existing file is
+    replaced only when the new one is complete.
     """
     path = Path(path)
     suffix = path.suffix.lower()
@@ -47,8 +46,7 @@ def write_features(
         raise InputError(f"{path} is not a vector format. Use {', '.join(VECTOR_FORMATS)}.")
     batches = iter(batches)
     first = list(itertools.islice(batches, 1))
-    if schema is None:
-        schema = first[0].table.schema if first else pa.schema([])
+    schema = first[0].table.schema if first else pa.schema([])
     crs, notes = _storable_crs(path, crs, first)
     with tempfile.TemporaryDirectory(prefix=".landtrace-", dir=path.parent) as scratch:
         spool = Spool(Path(scratch, "rows.arrow"), schema.remove_metadata(), crs, suffix == ".gpkg")
