@@ -200,6 +200,15 @@ def test_another_tasks_model_starts_one_of_other_bands(tmp_path):
     assert open_model(result.model).card.bands == ["nir", "red", "green"]
 
 
+def test_hyperspectral_imagery_trains(tmp_path):
+    image = write_raster(tmp_path / "image.tif", np.tile(town(192)[0], 44))
+    stripes = [box(0, top, 192, top + 64) for top in (0, 64, 128)]
+    labels = write_vector(tmp_path / "labels.gpkg", stripes, {"class": ["a", "b", "a"]})
+    options = {"labels": labels, "bands": [f"band{n}" for n in range(1, 133)], **QUICK}
+    result = landtrace.train("landcover", image, tmp_path / "m", steps=1, **options)
+    assert len(open_model(result.model).card.bands) == 132
+
+
 def test_named_polygons_give_usual_colours_and_restyling_keeps_the_classifier(tmp_path):
     image = write_raster(tmp_path / "image.tif", town(192)[0])
     stripes = [box(0, top, 192, top + 64) for top in (0, 64, 128)]

@@ -9,7 +9,7 @@ from landtrace.scene.layer import Patch
 
 _OPENCV_TYPES = {np.dtype(name) for name in ("uint8", "uint16", "int16", "float32", "float64")}
 # The most in one array since OpenCV 5. Some of its functions take only four.
-_OPENCV_CHANNELS = 128
+OPENCV_CHANNELS = 128
 
 _Filter = Callable[[np.ndarray], np.ndarray]
 
@@ -90,7 +90,7 @@ def interleaved(planes: Sequence[np.ndarray]) -> np.ndarray:
     """Planes of (rows, columns) as one array of (rows, columns, channels)."""
     if len(planes) == 1:
         return planes[0][..., None]
-    if len(planes) <= _OPENCV_CHANNELS and planes[0].dtype == np.uint8:
+    if len(planes) <= OPENCV_CHANNELS and planes[0].dtype == np.uint8:
         return cv2.merge(planes)  # Several times as fast as NumPy, or GDAL's own interleaving.
     return np.dstack(planes)
 

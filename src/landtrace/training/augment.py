@@ -1,10 +1,12 @@
 """Random changes to training crops. A crop is a dict of (rows, columns[, channels]) planes."""
 
 import math
+from functools import partial
 
 import cv2
 import numpy as np
 
+from landtrace.scene.kernels import OPENCV_CHANNELS, filtered
 from landtrace.scene.legend import UNLABELLED
 from landtrace.scene.scene import UNKNOWN_HEIGHT
 
@@ -25,13 +27,14 @@ def cut(planes: Planes, to_source: np.ndarray, size: int) -> Planes:
     crop = {}
     for name, plane in planes.items():
         method = cv2.INTER_LINEAR if name in _SMOOTH else cv2.INTER_NEAREST
-        crop[name] = cv2.warpAffine(
-            plane,
-            to_source,
-            (size, size),
+        warp = partial(
+            cv2.warpAffine,
+            M=to_source,
+            dsize=(size, size),
             flags=method | cv2.WARP_INVERSE_MAP,
             borderValue=_OUTSIDE.get(name, 0),
-        ).reshape(size, size, *plane.shape[2:])
+        )
+        crop[name] = filtered(warp, plane) if plane.ndim == 3 else warp(plane)
     return crop
 
 
@@ -53,6 +56,9 @@ def relight(
 ) -> np.ndarray:
     """The picture as another sensor might see it on another day. `strength` 1 is harsh."""
     bands = image.shape[2]
+    if bands > OPENCV_CHANNELS:
+        halves = np.array_split(image, 2, axis=2)
+        return np.dstack([relight(half.copy(), strength, gray, random) for half in halves])
     average = np.full((bands, bands), 1 / bands)
     colourless = gray and random.random() < 0.08
     saturation = 0 if colourless else math.exp(random.uniform(-0.7, 0.6) * strength)

@@ -9,7 +9,7 @@ import numpy as np
 from rasterio.crs import CRS
 
 from landtrace.errors import InputError
-from landtrace.scene.crs import transform_points
+from landtrace.scene.crs import on_earth, transform_points
 from landtrace.wording import label, shown
 
 
@@ -55,7 +55,7 @@ class Finding:
 
 def lon_lat_box(points: np.ndarray, crs: CRS | None) -> list[float] | None:
     """West, south, east and north of points in degrees; None if they are not on the Earth."""
-    if crs is None or not (crs.is_geographic or crs.is_projected):
+    if crs is None or not on_earth(crs):
         return None
     degrees = transform_points(points, crs, CRS.from_epsg(4326))
     degrees = degrees[(np.abs(degrees) <= (360, 90)).all(axis=1)]
