@@ -211,6 +211,14 @@ def test_a_roof_added_to_a_terrace_is_a_new_building_and_no_extension(run):
     assert (found[-1]["relation"], found[-1]["partners"]) == ("merge", "1")
 
 
+def test_a_doubtful_yard_between_mapped_roofs_is_not_new(run):
+    mapped = [(20, 20, 60, 60), (80, 20, 120, 60), *ROOFS[12:]]
+    image = picture(SIZE, mapped)
+    image[20:60, 60:80] = 127, 80, 80  # which the model gives 0.67
+
+    assert [row["status"] for row in rows(run(mapped, image))] == ["unchanged"] * 26
+
+
 def test_a_roof_that_is_half_seen_keeps_its_outline(run):
     image = picture(SIZE, [(20, 20, 60, 60), *ROOFS[12:]])
     image[20:60, 60:100] = 111, 80, 80  # which the model gives 0.3

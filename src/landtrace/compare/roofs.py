@@ -18,6 +18,9 @@ GAP = 1.5
 GROWN, SHRUNK, ALTERED_AREA = 0.5, 0.4, 30.0
 # Ground is cleared below this share of the threshold. A roof that the model half sees is not.
 CLEARED = 0.25
+# A part beside a footprint is roof from this far between the threshold and certainty. Less is
+# nearly always an alley or a yard that the model blurs over.
+FIRM = 0.6
 # From this probability of an edge, a wall parts a footprint from the roof beside it.
 WALL = 0.25
 
@@ -120,7 +123,7 @@ class Overlay:
             found.additions += [Addition(number, part, relation, rows) for part in parts]
 
     def _unmapped(self, roof: shapely.Geometry, footprints: np.ndarray) -> np.ndarray:
-        """The parts of a roof, each wide and large enough for a building, off the footprints."""
+        """The parts of a roof, each wide, large and sure enough for a building, off footprints."""
         least = max(self.min_area, PART_WIDTH**2 * 1.5) / self.metres**2
         rest = roof.difference(shapely.union_all(footprints))
         if rest.area >= least:
@@ -128,7 +131,9 @@ class Overlay:
             cores = rest.buffer(-half, join_style="mitre")
             rest = cores.buffer(half, join_style="mitre").intersection(rest)
         parts = polygon_parts(np.array([rest]))[0]
-        return parts[shapely.area(parts) >= least]
+        parts = parts[shapely.area(parts) >= least]
+        firm = self.witness.threshold + FIRM * (1 - self.witness.threshold)
+        return parts[[self.witness.shows(part, ROOF) >= firm for part in parts]]
 
     def _extends(self, parts: np.ndarray, pairs: np.ndarray) -> bool:
         """Whether the parts are a large extension of the one footprint under their roof."""
