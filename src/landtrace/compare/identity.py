@@ -6,7 +6,7 @@ from itertools import count
 import pyarrow as pa
 
 from landtrace.errors import InputError
-from landtrace.scene.features import VectorInfo
+from landtrace.scene.vector_file import VectorInfo
 
 Id = int | float | str
 

@@ -12,11 +12,12 @@ from rasterio.crs import CRS
 
 from landtrace.errors import InputError
 from landtrace.limits import MAX_CLASSES
-from landtrace.scene.features import code_meanings, vector_info
+from landtrace.scene.features import vector_info
 from landtrace.scene.grid import Grid
 from landtrace.scene.label_styles import parse_color, vector_looks
 from landtrace.scene.layer import Patch, digest
 from landtrace.scene.legend import MAX_CODE, folded
+from landtrace.scene.ogr_reader import code_meanings
 from landtrace.scene.palettes import Look
 from landtrace.scene.polygons import PolygonReader, Polygons
 from landtrace.wording import without_secrets

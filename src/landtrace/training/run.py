@@ -105,13 +105,14 @@ def _report(
 ) -> TrainingReport:
     card = model.card
     checks = [*history.checks, (history.steps, card.scores["iou"] or 0)]
+    shown_elsewhere = {"classes", "iou"} if card.task == "landcover" else {"classes"}
     return TrainingReport(
         card,
         card.classes,
         {"Training loss": history.losses, "Validation IoU (a sample, and last of all)": checks},
         validation.confusion.counts,
         validation.worst,
-        figures={name: value for name, value in card.scores.items() if name != "classes"},
+        figures={name: value for name, value in card.scores.items() if name not in shown_elsewhere},
         inputs=inputs,
         settings=card.training["recipe"],
         notes=card.limitations,

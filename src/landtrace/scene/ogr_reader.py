@@ -1,0 +1,127 @@
+"""Reads the vector formats that GDAL knows, through pyogrio."""
+
+import json
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import shapely
+from rasterio.crs import CRS
+
+from landtrace.errors import InputError
+from landtrace.scene.crs import on_earth
+from landtrace.scene.geojson import has_false_dates, has_number_ids
+from landtrace.scene.lost_rows import check_count, check_whole
+from landtrace.scene.ogr_names import ogr_name
+from landtrace.scene.vector_file import Bounds, VectorInfo, at_least_one, suffix
+from landtrace.wording import without_secrets
+
+# Keys of a field's metadata.
+_DOMAIN, _MEANINGS = b"GDAL:OGR:domain_name", b"landtrace:meanings"
+
+# pyogrio says that it drops M values, but does so only from the layer's type.
+warnings.filterwarnings("ignore", r"Measured \(M\) geometry types")
+
+
+def code_meanings(field: pa.Field) -> dict[str, str]:
+    """What each number in a field stands for, if its file has a coded domain that says."""
+    return json.loads((field.metadata or {}).get(_MEANINGS, "{}"))
+
+
+def describe(path: str | Path, columns: Sequence[str]) -> VectorInfo:
+    """What the file says of its layer of polygons."""
+    import pyogrio
+
+    with ogr_name(path) as file, warnings.catch_warnings(action="ignore"):
+        layers = [(name, kind) for name, kind in pyogrio.list_layers(file) if kind]
+        areas = [name for name, kind in layers if "Point" not in kind and "Line" not in kind]
+        names = areas or [name for name, _ in layers]
+        infos = [pyogrio.read_info(file, layer=name, force_feature_count=True) for name in names]
+    infos = [info for info in infos if set(columns) <= set(info["fields"])] or infos
+    if not infos:
+        raise InputError(
+            f"{without_secrets(str(path))} holds no geometry. Give a layer of polygons."
+        )
+    if len(infos) > 1:
+        raise InputError(
+            f"{without_secrets(str(path))} holds several layers ({', '.join(names)}). "
+            "Export the one to use to a file of its own."
+        )
+    info = infos[0]
+    crs = CRS.from_user_input(info["crs"]) if info["crs"] else None
+    if crs is not None and not on_earth(crs):
+        crs = None  # A GeoPackage's "undefined Cartesian" system
+    count, fields, driver = info["features"], tuple(info["fields"]), info["driver"]
+    fid_column = info["fid_column"] or None
+    if Path(path).is_file() and suffix(path) != ".zip":
+        check_whole(Path(path), driver, count)
+        named = any(name.casefold() == "id" for name in fields)
+        if driver.startswith("GeoJSON") and not named and has_number_ids(Path(path), count):
+            fid_column = "id"
+    return VectorInfo(count, fields, crs, info["layer_name"], fid_column, driver)
+
+
+def batches(
+    path: str | Path, info: VectorInfo, names: list[str], bounds: Bounds | None, size: int
+) -> Iterator[tuple[np.ndarray, pa.Table]]:
+    """The geometries and the named fields, `size` rows at a time."""
+    import pyogrio
+
+    fields, rows = [name for name in names if name in info.fields], 0
+    with ogr_name(path) as file, _stream(file, info, fields, bounds, size) as (meta, reader):
+        for table in map(_with_codes, at_least_one(reader, reader.schema)):
+            table.validate(full=True)  # Text in another encoding than the file declares
+            fids = table.column(0)
+            stored = table[meta["geometry_name"] or "wkb_geometry"].to_numpy()
+            curved = np.flatnonzero([_is_curved(geometry) for geometry in stored])
+            if len(curved):  # Only the row-by-row reader turns curves into segments
+                options = {"layer": info.layer, "columns": [], "fids": fids.to_numpy()[curved]}
+                stored[curved] = pyogrio.raw.read(file, **options)[2]
+            table = table.remove_column(0)
+            if info.fid_column in names and info.fid_column not in fields:
+                table = table.add_column(0, info.fid_column, fids)
+            rows += len(stored)
+            yield shapely.from_wkb(stored, on_invalid="fix"), table.select(names)
+    if bounds is None:
+        check_count(without_secrets(str(path)), info.driver, info.count, rows)
+
+
+@contextmanager
+def _stream(
+    file: str, info: VectorInfo, fields: list[str], bounds: Bounds | None, size: int
+) -> Iterator[tuple[dict[str, Any], pa.RecordBatchReader]]:
+    """The layer's description, and batches of its row id, the `fields` and its geometry."""
+    import pyogrio
+
+    # FlatGeobuf's own Arrow reader garbles rows that are filtered out or have no geometry.
+    pyogrio.set_gdal_config_options({"OGR_FLATGEOBUF_STREAM_BASE_IMPL": True})
+    options: dict[str, Any] = {"layer": info.layer, "bbox": bounds, "batch_size": size}
+    options |= {"columns": fields, "return_fids": True, "use_pyarrow": True}
+    with pyogrio.open_arrow(file, **options) as (meta, reader):
+        if info.driver != "GeoJSON" or not has_false_dates(file, reader.schema):
+            yield meta, reader
+            return
+    with pyogrio.open_arrow(file, DATE_AS_STRING="YES", **options) as stream:
+        yield stream
+
+
+def _with_codes(table: pa.Table) -> pa.Table:
+    """Fields with a coded domain as the numbers that are stored. GDAL gives their meanings."""
+    for place, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type) and _DOMAIN in (field.metadata or {}):
+            coded = table.column(place).combine_chunks()
+            meanings = {code: name for code, name in enumerate(coded.dictionary.tolist()) if name}
+            plain = pa.field(
+                field.name, coded.type.index_type, metadata={_MEANINGS: json.dumps(meanings)}
+            )
+            table = table.set_column(place, plain, coded.indices)
+    return table
+
+
+def _is_curved(wkb: bytes | None) -> bool:
+    """Whether ISO WKB is of a type past the seven simple ones."""
+    return wkb is not None and int.from_bytes(wkb[1:5], "little" if wkb[0] else "big") % 1000 > 7

@@ -1,0 +1,39 @@
+"""What the readers of vector formats share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+from rasterio.crs import CRS
+
+from landtrace.wording import without_secrets
+
+Bounds = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True)
+class VectorInfo:
+    """What a vector file says of itself. `fid_column` names its row id, where it has one."""
+
+    count: int
+    fields: tuple[str, ...]
+    crs: CRS | None
+    layer: str | None = None
+    fid_column: str | None = None
+    driver: str = ""
+
+
+def suffix(path: str | Path) -> str:
+    """The extension in lower case, also of a URL with a query."""
+    return Path(without_secrets(str(path))).suffix.lower()
+
+
+def at_least_one(batches: Iterator[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.Table]:
+    """The batches as tables; an empty one if there is none, so that the fields are known."""
+    empty = True
+    for batch in batches:
+        empty = False
+        yield pa.Table.from_batches([batch])
+    if empty:
+        yield schema.empty_table()
