@@ -4,8 +4,10 @@ harsh: fit `compact` under strong augmentation, so that it carries over to other
 gentle: go on with crops more like real imagery.
 plain: go on with crops that are hardly changed at all.
 estates: a long run, with fenced yards and worked fields drawn on open ground.
-wide: end on larger crops, so that it has seen wide open ground with no border in sight.
-bundle: store it in 16 bits, add INT8, and write its card.
+wide: go on with larger crops, so that it has seen wide open ground with no border in sight.
+again: a second long run, which moves the weights to another good answer.
+coarse, long: two more endings like `wide`, both from `again`, which can run side by side.
+bundle: average the three endings, store that in 16 bits, add INT8, and write its card.
 teacher: optional, for a GPU. If it is run first, the other stages learn from it too.
 """
 
@@ -18,6 +20,7 @@ from pathlib import Path
 import estates
 
 from landtrace.model.folder import DEFAULT_MODEL, open_model
+from landtrace.nets.stored import stored_weights
 from landtrace.scene.source import Declared
 from landtrace.training import design
 from landtrace.training.dataset import open_dataset
@@ -28,30 +31,43 @@ from landtrace.training.sampling import Pool
 
 PIXEL_SIZE_M = 0.3
 TOWN_SHARES = {"banepa": 0.11, "zanzibar": 0.06, "kampala": 0.035, "catanduanes": 0.025}
-ESTATE_SHARES = {"estates": 0.1, "wide": 0.2}
+ESTATE_SHARES = {"estates": 0.1, "wide": 0.2, "again": 0.1, "coarse": 0.2, "long": 0.15}
 # A recipe's zoom is the tiles'. They are between 0.3 and 0.6 m and do not say which, so they are
 # mostly enlarged. The towns are at a known 0.3 m.
 HARSH = Recipe("muon", learning_rate=1.5e-3, weight_decay=0.03, colour=0.6, zoom=(0.75, 1.9))
 GENTLE = replace(HARSH, learning_rate=1e-3, colour=0.45, mix=0.1, zoom=(0.85, 1.6))
 PLAIN = replace(GENTLE, learning_rate=4e-4, colour=0.25, mix=0, angles=False, zoom=(0.9, 1.3))
+ESTATES = replace(GENTLE, learning_rate=1.8e-3, batch=16)
+COARSE = replace(GENTLE, learning_rate=5e-4, colour=0.4, crop=384, zoom=(0.8, 1.35))
 RECIPES = {
     "teacher": replace(HARSH, learning_rate=1e-3, crop=384),
     "harsh": HARSH,
     "gentle": GENTLE,
     "plain": PLAIN,
-    "estates": replace(GENTLE, learning_rate=1.8e-3, batch=16),
+    "estates": ESTATES,
     "wide": replace(GENTLE, learning_rate=2.5e-4, colour=0.35, crop=384),
+    "again": ESTATES,
+    "coarse": COARSE,
+    "long": replace(GENTLE, learning_rate=7e-4, crop=384),
     "bundle": PLAIN,
 }
-TOWN_ZOOMS = {HARSH.zoom: (0.65, 1.5), GENTLE.zoom: (0.75, 1.35), PLAIN.zoom: (0.85, 1.2)}
+TOWN_ZOOMS = {
+    HARSH.zoom: (0.65, 1.5),
+    GENTLE.zoom: (0.75, 1.35),
+    COARSE.zoom: (0.75, 1.35),
+    PLAIN.zoom: (0.85, 1.2),
+}
 STARTS_FROM = {
     "gentle": "harsh",
     "plain": "gentle",
     "estates": "plain",
     "wide": "estates",
-    "bundle": "wide",
+    "again": "wide",
+    "coarse": "again",
+    "long": "again",
 }
-SEEDS = {"gentle": 1, "plain": 2, "estates": 3, "wide": 4}
+ENDINGS = ("wide", "coarse", "long")
+SEEDS = {"gentle": 1, "plain": 2, "estates": 3, "wide": 4, "again": 3, "coarse": 4, "long": 5}
 FACTS = ("steps", "seconds", "device", "precision", "seed")
 ORIGIN = {
     "licence": "CC BY 4.0, with the credits; the footprints that it learned from are under ODbL",
@@ -81,6 +97,12 @@ def town_examples(town):
     return [*found.train, *found.val]
 
 
+def averaged(models):
+    """Their mean weights and batch-norm statistics. Measuring those again scores lower."""
+    weights = [stored_weights(model) for model in models]
+    return {name: sum(each[name] for each in weights) / len(weights) for name in weights[0]}
+
+
 def plan(stage, recipe, data, work):
     tiles = open_dataset("buildings", data / "buildings", declared=Declared(PIXEL_SIZE_M))
     pools = [Pool(tiles.train, 1 - sum(TOWN_SHARES.values()))] + [
@@ -93,7 +115,9 @@ def plan(stage, recipe, data, work):
     architecture = "teacher" if stage == "teacher" else "compact"
     options = design.choose_options(tiles, architecture, {}, None)
     network, card = design.design(tiles, architecture, options, recipe)
-    if stage in STARTS_FROM:
+    if stage == "bundle":
+        network.load_state_dict(averaged([open_model(work / each) for each in ENDINGS]))
+    elif stage in STARTS_FROM:
         design.start_from_model(network, card, open_model(work / STARTS_FROM[stage]))
     else:
         design.start_from_pretrained(network, None, may_lack=False)
