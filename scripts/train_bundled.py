@@ -7,7 +7,7 @@ estates: a long run, with fenced yards and worked fields drawn on open ground.
 wide: go on with larger crops, so that it has seen wide open ground with no border in sight.
 again: a second long run, which moves the weights to another good answer.
 coarse, long: two more endings like `wide`, both from `again`, which can run side by side.
-bundle: average the three endings, store that in 16 bits, add INT8, and write its card.
+bundle: average `estates` and the three endings, store that in 16 bits, add INT8 and the card.
 teacher: optional, for a GPU. If it is run first, the other stages learn from it too.
 """
 
@@ -66,7 +66,7 @@ STARTS_FROM = {
     "coarse": "again",
     "long": "again",
 }
-ENDINGS = ("wide", "coarse", "long")
+AVERAGED = ("estates", "wide", "coarse", "long")
 SEEDS = {"gentle": 1, "plain": 2, "estates": 3, "wide": 4, "again": 3, "coarse": 4, "long": 5}
 FACTS = ("steps", "seconds", "device", "precision", "seed")
 ORIGIN = {
@@ -116,7 +116,7 @@ def plan(stage, recipe, data, work):
     options = design.choose_options(tiles, architecture, {}, None)
     network, card = design.design(tiles, architecture, options, recipe)
     if stage == "bundle":
-        network.load_state_dict(averaged([open_model(work / each) for each in ENDINGS]))
+        network.load_state_dict(averaged([open_model(work / each) for each in AVERAGED]))
     elif stage in STARTS_FROM:
         design.start_from_model(network, card, open_model(work / STARTS_FROM[stage]))
     else:
