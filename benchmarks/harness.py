@@ -66,10 +66,14 @@ class Bench:
         return landtrace(*arguments, "-o", output, *shared)
 
     def median(self, command: Command, env: Mapping[str, str] | None = None) -> Timing:
-        """The median time and the highest memory of `repeats` runs."""
-        runs = [timed(command, env) for _ in range(self.repeats)]
-        seconds = statistics.median(run.seconds for run in runs)
-        return Timing(seconds, max(run.megabytes for run in runs), runs[-1].printed)
+        """The typical timing of `repeats` runs."""
+        return typical([timed(command, env) for _ in range(self.repeats)])
+
+
+def typical(runs: Sequence[Timing]) -> Timing:
+    """The median time and the highest memory."""
+    seconds = statistics.median(run.seconds for run in runs)
+    return Timing(seconds, max(run.megabytes for run in runs), runs[-1].printed)
 
 
 def landtrace(*arguments: object) -> Command:

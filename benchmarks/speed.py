@@ -9,9 +9,10 @@ Times are medians, so the compiled model is in its cache but for the one row tha
 import tempfile
 from functools import cache
 from pathlib import Path
+from statistics import median
 
 import scenes
-from harness import Bench, Timing, child, landtrace, main, row, timed
+from harness import Bench, Timing, child, landtrace, main, row, timed, typical
 
 AVX2 = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
@@ -35,31 +36,42 @@ def _compare(name: str, timing: Timing, base: Timing, of: str = "the raster") ->
     row(name, *timing.cells, f"{timing.seconds / base.seconds:.2f}x {of}")
 
 
-def _outputs(
-    bench: Bench, raster: Timing, env: dict[str, str] | None = None, cap: str = ""
-) -> None:
+def _outputs(bench: Bench, env: dict[str, str] | None = None, cap: str = "") -> Timing:
+    """Print each output beside the raster, whose timing is returned."""
     image, later = scenes.town(bench, bench.size), scenes.later_town(bench, bench.size)
-    decoding = float(timed(child("decode", image, bench.threads), env).printed)
-    megapixels = bench.size**2 / 1e6
-    network = float(timed(child("network", bench.model, megapixels, bench.threads), env).printed)
-    row(f"Decoding alone, with rasterio{cap}", f"{decoding:.2f}", "", "")
-    row(f"The network alone{cap}", f"{network:.2f}", "", "")
-    _compare(f"`buildings` to a raster{cap}", raster, Timing(decoding + network, 0), "those two")
-    for name, to in {"a GeoPackage": "out.gpkg", "a folder": "out"}.items():
-        _compare(f"`buildings` to {name}{cap}", _buildings(bench, to, env), raster)
-    change = bench.job("change", image, later, "--model", bench.model, to="out.tif")
-    _compare(f"`change` to a raster{cap}", bench.median(change, env), raster)
+    model = "--model", bench.model
+    limits = {
+        "Decoding alone, with rasterio": child("decode", image, bench.threads),
+        "The network alone": child("network", bench.model, bench.size**2 / 1e6, bench.threads),
+    }
+    outputs = {"a raster": "out.tif", "a GeoPackage": "out.gpkg", "a folder": "out"}
+    jobs = {
+        f"`buildings` to {name}": bench.job("buildings", image, *model, to=to)
+        for name, to in outputs.items()
+    }
+    jobs["`change` to a raster"] = bench.job("change", image, later, *model, to="change.tif")
+    # In turns, so that a machine whose pace drifts slows them all alike.
+    commands = limits | jobs
+    rounds = [{n: timed(each, env) for n, each in commands.items()} for _ in range(bench.repeats)]
+    alone = {name: median(float(each[name].printed) for each in rounds) for name in limits}
+    for name, seconds in alone.items():
+        row(name + cap, f"{seconds:.2f}", "", "")
+    (name, raster), *others = ((n, typical([each[n] for each in rounds])) for n in jobs)
+    _compare(name + cap, raster, Timing(sum(alone.values()), 0), "those two")
+    for name, timing in others:
+        _compare(name + cap, timing, raster)
+    return raster
 
 
 def outputs(bench: Bench) -> None:
-    _outputs(bench, _raster(bench))
+    raster = _outputs(bench)
     first = _buildings(bench, "out.tif", {"LANDTRACE_CACHE": ""})
-    _compare("`buildings` to a raster, compiling the model", first, _raster(bench))
+    _compare("`buildings` to a raster, compiling the model", first, raster)
     row("`--help`", *bench.median(landtrace("--help")).cells, "")
 
 
 def avx2(bench: Bench) -> None:
-    _outputs(bench, _buildings(bench, "out.tif", AVX2), AVX2, ", AVX2")
+    _outputs(bench, AVX2, ", AVX2")
 
 
 def geodeep(bench: Bench) -> None:
