@@ -51,8 +51,9 @@ class Overlay:
         self, roofs: Shapes, footprints: Shapes, witness: Witness, min_area: float
     ) -> None:
         self.roofs, self.footprints = roofs, footprints
-        self.witness, self.min_area = witness, min_area
+        self.witness = witness
         self.metres = witness.probabilities.grid.resolution or 1.0
+        self._least_part = max(min_area, PART_WIDTH**2 * 1.5) / self.metres**2
         self._roof, self._footprint, self._shared = overlaps(roofs.polygons, footprints.polygons)
         self._of_roof = self._shared / shapely.area(roofs.polygons)[self._roof]
         self._of_footprint = self._shared / shapely.area(footprints.polygons)[self._footprint]
@@ -115,6 +116,8 @@ class Overlay:
             return
         if len(rows) > 1:
             found.merges.append(rows)
+        if polygon.area - self._shared[pairs].max() < self._least_part:
+            return
         parts = self._unmapped(polygon, self.footprints.polygons[self._footprint[pairs]])
         if len(rows) == 1 and self._extends(parts, pairs) and self._is_one(parts, covered[0]):
             found.altered[rows[0]] = number, polygon
@@ -124,14 +127,13 @@ class Overlay:
 
     def _unmapped(self, roof: shapely.Geometry, footprints: np.ndarray) -> np.ndarray:
         """The parts of a roof, each wide, large and sure enough for a building, off footprints."""
-        least = max(self.min_area, PART_WIDTH**2 * 1.5) / self.metres**2
         rest = roof.difference(shapely.union_all(footprints))
-        if rest.area >= least:
+        if rest.area >= self._least_part:
             half = PART_WIDTH / self.metres / 2
             cores = rest.buffer(-half, join_style="mitre")
             rest = cores.buffer(half, join_style="mitre").intersection(rest)
         parts = polygon_parts(np.array([rest]))[0]
-        parts = parts[shapely.area(parts) >= least]
+        parts = parts[shapely.area(parts) >= self._least_part]
         firm = self.witness.threshold + FIRM * (1 - self.witness.threshold)
         return parts[[self.witness.shows(part, ROOF) >= firm for part in parts]]
 
