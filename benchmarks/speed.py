@@ -22,14 +22,14 @@ AVX2 = {
 }
 
 
-def _buildings(bench: Bench, to: str, env: dict[str, str] | None = None) -> Timing:
+def _buildings(bench: Bench, env: dict[str, str] | None = None) -> Timing:
     image = scenes.town(bench, bench.size)
-    return bench.median(bench.job("buildings", image, "--model", bench.model, to=to), env)
+    return bench.median(bench.job("buildings", image, "--model", bench.model, to="out.tif"), env)
 
 
 @cache
 def _raster(bench: Bench) -> Timing:
-    return _buildings(bench, "out.tif")
+    return _buildings(bench)
 
 
 def _compare(name: str, timing: Timing, base: Timing, of: str = "the raster") -> None:
@@ -65,7 +65,7 @@ def _outputs(bench: Bench, env: dict[str, str] | None = None, cap: str = "") -> 
 
 def outputs(bench: Bench) -> None:
     raster = _outputs(bench)
-    first = _buildings(bench, "out.tif", {"LANDTRACE_CACHE": ""})
+    first = _buildings(bench, {"LANDTRACE_CACHE": ""})
     _compare("`buildings` to a raster, compiling the model", first, raster)
     row("`--help`", *bench.median(landtrace("--help")).cells, "")
 

@@ -48,9 +48,8 @@ class Muon(torch.optim.AdamW):
             direction = orthogonalise(gradients.lerp_(momentum, 0.95).flatten(2))
             size = 0.2 * math.sqrt(max(direction.shape[1:]))  # as large as AdamW's steps
             torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
-            changes = direction.float().reshape(gradients.shape) * (group["lr"] * size)
-            for weight, change in zip(weights, changes, strict=True):
-                weight.sub_(change)
+            for weight, change in zip(weights, direction.reshape(gradients.shape), strict=True):
+                weight.add_(change, alpha=-group["lr"] * size)
                 weight.grad = None  # so that AdamW passes it over
 
 

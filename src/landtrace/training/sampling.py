@@ -70,7 +70,7 @@ class Crops:
 
     def batches(self, size: int, first: int, stride: int, threads: int) -> Iterator[Planes]:
         """Batches `first`, `first + stride` and so on for ever, made ahead on threads."""
-        load = lru_cache(self.resident + size)(self.load)
+        load = lru_cache(self.resident + size)(self._load)
         with ThreadPoolExecutor(threads, "crops") as workers:
             numbers = count(first, stride)
             jobs = (workers.submit(self.batch, number, size, load) for number in numbers)
@@ -82,7 +82,7 @@ class Crops:
     def batch(self, number: int, size: int, load: Callable[[int], Planes] | None = None) -> Planes:
         """`size` crops, stacked."""
         random = np.random.default_rng([self.seed, 0, number])
-        load = load or self.load
+        load = load or self._load
 
         def draw() -> Planes:
             index = self._choose(number * size, random)
@@ -103,8 +103,7 @@ class Crops:
             random = np.random.default_rng([self.seed, 1, place])
         return int(np.searchsorted(self.cumulative, random.random() * self.cumulative[-1], "right"))
 
-    def load(self, index: int) -> Planes:
-        """The planes of a whole example."""
+    def _load(self, index: int) -> Planes:
         labelled = self.examples[index].read()
         planes = {"target": labelled.target, **inputs_for(self.card, labelled.inputs)}
         if self.card.task == "buildings" and labelled.instances is not None:
