@@ -1,5 +1,6 @@
 """Whether the building of a mapped footprint still stands."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,70 +44,76 @@ class Witness:
         """A verdict on each of a cell's footprints, which are in the probabilities' pixels."""
         window = window_around(footprints.polygons, 1).intersection(surroundings(cell))
         grid = self.probabilities.grid.window(window)
-        seen = self.probabilities.read(grid)
-        heights = self.heights.read(grid) if self.heights else None
-        verdicts = []
-        for row, polygon in zip(footprints.numbers.tolist(), footprints.polygons, strict=True):
-            points = _points_in(polygon)
-            pixels = points - (window.col_off, window.row_off)
-            roof = _values_at(seen, pixels) / 255
-            height = _values_at(heights, pixels) if heights else np.empty(0)
-            metres = float(np.median(height)) if len(height) > len(points) / 2 else None
-            status, confidence = self._judge(roof, metres, len(roof) / len(points))
-            if status == "demolished" and self._is_hidden(polygon):
-                status, confidence = "not_seen", None
-            verdicts.append(
-                Verdict(row, status, confidence, len(roof) >= 0.9 * len(points), metres)
-            )
-        return verdicts
+        points, owner = _points_in(footprints.polygons)
+        points -= window.col_off, window.row_off
+        roof, known = _values_at(self.probabilities.read(grid), points)
+        total, counted = np.bincount(owner), np.bincount(owner[known], minlength=len(footprints))
+        support = np.bincount(owner[known], roof, len(total)) / np.maximum(counted, 1) / 255
+        metres = np.full(len(total), np.nan)
+        if self.heights:
+            heights, known = _values_at(self.heights.read(grid), points)
+            ends = np.bincount(owner[known], minlength=len(total)).cumsum()
+            for index, own in enumerate(np.split(heights, ends[:-1])):
+                metres[index] = np.median(own) if len(own) > total[index] / 2 else np.nan
+        facts = (each.tolist() for each in (footprints.numbers, support, metres, counted / total))
+        return list(map(self._verdict, footprints.polygons, *facts))
 
     def shows(self, shape: shapely.Geometry, channel: int) -> float:
         """The mean probability of `ROOF` or `EDGE` over a shape; NaN where it is not seen."""
         if shape.is_empty:
             return np.nan
-        values = _values_at(*self._around(shape, self.probabilities), channel)
+        values = _values_at(*self._around(shape, self.probabilities), channel)[0]
         return float(values.mean() / 255) if values.size else np.nan
 
-    def _judge(
-        self, roof: np.ndarray, height: float | None, seen: float
-    ) -> tuple[str, float | None]:
-        if seen < 0.5:
-            return "not_seen", None
-        support = float(roof.mean())
-        metres = np.nan if height is None else height
-        if support >= STANDING * self.threshold:
-            return "unchanged", support
+    def _verdict(
+        self, polygon: shapely.Geometry, row: int, support: float, metres: float, seen: float
+    ) -> Verdict:
+        """From the mean probability, the height (NaN if unknown) and the share that is seen."""
+        whole, height = seen >= 0.9, None if math.isnan(metres) else metres
+        if seen >= 0.5 and support >= STANDING * self.threshold:
+            return Verdict(row, "unchanged", support, whole, height)
         bare = support < GONE * self.threshold or metres < FLAT
-        if bare and seen >= 0.9 and not metres >= TALL:
-            return "demolished", 1 - support
-        return "not_seen", None
+        if bare and whole and not metres >= TALL and not self._is_hidden(polygon):
+            return Verdict(row, "demolished", 1 - support, whole, height)
+        return Verdict(row, "not_seen", None, whole, height)
 
     def _is_hidden(self, polygon: shapely.Geometry) -> bool:
         picture, points = self._around(polygon, self.image)
         gray = Patch(brightness(picture.values)[..., None], np.ones_like(picture.valid))
-        return is_blank(_values_at(gray, points))
+        return is_blank(_values_at(gray, points)[0])
 
     def _around(self, shape: shapely.Geometry, layer: Layer) -> tuple[Patch, np.ndarray]:
         """A layer around one shape, and the shape's points in that patch."""
         window = window_around(shape, 1)
         patch = layer.read(self.probabilities.grid.window(window))
-        return patch, _points_in(shape) - (window.col_off, window.row_off)
+        return patch, _points_in(np.array([shape]))[0] - (window.col_off, window.row_off)
 
 
-def _points_in(polygon: shapely.Geometry) -> np.ndarray:
-    """(N, 2) points spread evenly over a polygon: one or more, however small or thin it is."""
-    left, top, right, bottom = polygon.bounds
-    count = int(np.clip(max(right - left, bottom - top), 5, 32))
-    shares = (np.arange(count) + 0.5) / count
-    x, y = np.meshgrid(left + shares * (right - left), top + shares * (bottom - top))
-    inside = shapely.contains_xy(polygon, x, y)
-    if not inside.any():
-        return shapely.get_coordinates(shapely.point_on_surface(polygon))
-    return np.column_stack([x[inside], y[inside]])
+def _points_in(polygons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(N, 2) points spread evenly over the polygons, and whose each is, in ascending order.
+
+    A polygon gets one or more, however small or thin it is.
+    """
+    corner, far = np.split(shapely.bounds(polygons), 2, axis=1)
+    across = np.clip((far - corner).max(axis=1), 5, 32).astype(int)
+    owner = np.repeat(np.arange(len(polygons)), across**2)
+    first = np.cumsum(across**2) - across**2
+    row, column = np.divmod(np.arange(len(owner)) - first[owner], across[owner])
+    step = (far - corner) / across[:, None]
+    points = corner[owner] + (np.column_stack([column, row]) + 0.5) * step[owner]
+    shapely.prepare(polygons)
+    inside = shapely.contains_xy(polygons[owner], *points.T)
+    missed = ~np.logical_or.reduceat(inside, first)
+    points[first[missed]] = shapely.get_coordinates(shapely.point_on_surface(polygons[missed]))
+    inside[first[missed]] = True
+    return points[inside], owner[inside]
 
 
-def _values_at(patch: Patch, points: np.ndarray, channel: int = 0) -> np.ndarray:
-    """One channel at those of the points where it is valid."""
-    inside = ((points >= 0) & (points < patch.valid.shape[::-1])).all(axis=1)
-    columns, rows = points[inside].astype(int).T
-    return patch.values[rows, columns, channel][patch.valid[rows, columns]]
+def _values_at(patch: Patch, points: np.ndarray, channel: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """One channel at those of the points where it is valid, and the indices of those points."""
+    x, y = points.T
+    height, width = patch.valid.shape
+    inside = np.flatnonzero((x >= 0) & (x < width) & (y >= 0) & (y < height))
+    columns, rows = x[inside].astype(int), y[inside].astype(int)
+    valid = patch.valid[rows, columns]
+    return patch.values[rows, columns, channel][valid], inside[valid]

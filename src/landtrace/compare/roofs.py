@@ -57,43 +57,65 @@ class Overlay:
         self._roof, self._footprint, self._shared = overlaps(roofs.polygons, footprints.polygons)
         self._of_roof = self._shared / shapely.area(roofs.polygons)[self._roof]
         self._of_footprint = self._shared / shapely.area(footprints.polygons)[self._footprint]
+        # A piece is a roof that lies within a footprint, and is a fair share of it.
+        self._is_piece = (self._of_roof >= 0.7) & (self._of_footprint > 0.15)
+        self._is_covered = self._of_footprint >= 0.5
 
     def differences(self, roof_numbers: np.ndarray) -> Differences:
         """What the roofs of these numbers show. The others are only their context."""
         found = Differences()
-        for roof in np.flatnonzero(np.isin(self.roofs.numbers, roof_numbers)).tolist():
-            pairs = np.flatnonzero(self._roof == roof)
-            hosts = self._footprint[pairs[self._of_roof[pairs] >= 0.7]]
-            if not (len(hosts) == 1 and self._reduced(roof, int(hosts[0]), found)):
-                self._beyond(roof, pairs, found)
+        hosts, new, spilling = self._reduced_hosts(), self._new(), self._spilling()
+        differing = (hosts >= 0) | new | spilling | (self._per_roof(self._is_covered) > 1)
+        for roof in np.flatnonzero(np.isin(self.roofs.numbers, roof_numbers) & differing).tolist():
+            if hosts[roof] >= 0 and self._reduced(roof, int(hosts[roof]), found):
+                continue
+            if new[roof]:
+                number = int(self.roofs.numbers[roof])
+                found.additions.append(Addition(number, self.roofs.polygons[roof]))
+            else:
+                self._beyond(roof, spilling[roof], found)
         return found
+
+    def _per_roof(self, of_pairs: np.ndarray) -> np.ndarray:
+        return np.bincount(self._roof, of_pairs, len(self.roofs))
+
+    def _reduced_hosts(self) -> np.ndarray:
+        """For each roof, the footprint that holds it and may have split or shrunk; else -1."""
+        area = shapely.area(self.footprints.polygons)
+        lost = area - np.bincount(self._footprint, self._shared, len(area))
+        reduced = lost >= np.maximum(SHRUNK * area, ALTERED_AREA / self.metres**2)
+        reduced |= np.bincount(self._footprint, self._is_piece, len(area)) > 1
+        alone = self._per_roof(self._of_roof >= 0.7) == 1
+        pairs = self._is_piece & alone[self._roof] & reduced[self._footprint]
+        hosts = np.full(len(self.roofs), -1)
+        hosts[self._roof[pairs]] = self._footprint[pairs]
+        return hosts
+
+    def _new(self) -> np.ndarray:
+        """Which roofs cover no footprint, and lie mostly off them."""
+        return (self._per_roof(self._is_covered) == 0) & (self._per_roof(self._of_roof) < 0.25)
+
+    def _spilling(self) -> np.ndarray:
+        """Which roofs reach far enough past their main footprint to hold another building."""
+        most = np.zeros(len(self.roofs))
+        np.maximum.at(most, self._roof, self._shared)
+        return shapely.area(self.roofs.polygons) - most >= self._least_part
 
     def _reduced(self, roof: int, footprint: int, found: Differences) -> bool:
         """Note if the footprint that holds a roof has split or shrunk, and say whether it has."""
-        pairs = np.flatnonzero(self._footprint == footprint)
+        pairs = self._footprint == footprint
         row, outline = int(self.footprints.numbers[footprint]), self.footprints.polygons[footprint]
-        pieces = self._roof[
-            pairs[(self._of_roof[pairs] >= 0.7) & (self._of_footprint[pairs] > 0.15)]
-        ]
-        if roof not in pieces:
+        pieces = self._roof[pairs & self._is_piece]
+        split = len(pieces) > 1
+        if split and (shapely.get_num_geometries(outline) > 1 or not self._apart(pieces)):
             return False
-        roofs = self.roofs.polygons[self._roof[pairs]]
-        number = int(self.roofs.numbers[roof])
-        polygon, others = self.roofs.polygons[roof], self.roofs.polygons[pieces[pieces != roof]]
-        if len(others):
-            if shapely.get_num_geometries(outline) > 1 or not self._apart(pieces):
-                return False
-            if not self._is_cleared(outline, roofs):
-                return False
-            found.altered[row] = number, None
+        if not self._is_cleared(outline, self.roofs.polygons[self._roof[pairs]]):
+            return False
+        number, polygon = int(self.roofs.numbers[roof]), self.roofs.polygons[roof]
+        found.altered[row] = number, None if split else polygon
+        if split:
             found.additions.append(Addition(number, polygon, "split", (row,)))
-            return True
-        lost = outline.area - self._shared[pairs].sum()
-        if lost < max(SHRUNK * outline.area, ALTERED_AREA / self.metres**2):
-            return False
-        if cleared := self._is_cleared(outline, roofs):
-            found.altered[row] = number, polygon
-        return cleared
+        return True
 
     def _is_cleared(self, footprint: shapely.Geometry, roofs: np.ndarray) -> bool:
         """Whether the part of a footprint that no roof covers is surely open ground."""
@@ -105,18 +127,15 @@ class Overlay:
         reaching = shapely.buffer(self.roofs.polygons[roofs], GAP / self.metres / 2, quad_segs=2)
         return shapely.get_num_geometries(shapely.union_all(reaching)) > 1
 
-    def _beyond(self, roof: int, pairs: np.ndarray, found: Differences) -> None:
-        """Note what a roof covers that no footprint does."""
+    def _beyond(self, roof: int, spills: bool, found: Differences) -> None:
+        """Note the footprints that a roof joins, and what it covers that none of them does."""
         number, polygon = int(self.roofs.numbers[roof]), self.roofs.polygons[roof]
-        covered = self._footprint[pairs[self._of_footprint[pairs] >= 0.5]]
+        pairs = self._roof == roof
+        covered = self._footprint[pairs & self._is_covered]
         rows = tuple(self.footprints.numbers[covered].tolist())
-        mapped = self._of_roof[pairs].sum()
-        if not rows and mapped < 0.25:
-            found.additions.append(Addition(number, polygon))
-            return
         if len(rows) > 1:
             found.merges.append(rows)
-        if polygon.area - self._shared[pairs].max() < self._least_part:
+        if not spills:
             return
         parts = self._unmapped(polygon, self.footprints.polygons[self._footprint[pairs]])
         if len(rows) == 1 and self._extends(parts, pairs) and self._is_one(parts, covered[0]):

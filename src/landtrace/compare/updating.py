@@ -27,6 +27,8 @@ from landtrace.scene.layer import Patch
 Result = TypeVar("Result")
 
 _NOT_SEEN = 255
+# Each footprint is sampled at up to a thousand points.
+_JUDGED_AT_ONCE = 512
 _CODES = {code.name.lower(): int(code) for code in Code if code} | {"not_seen": _NOT_SEEN}
 
 
@@ -59,7 +61,9 @@ class Matcher:
         return offset
 
     def _verdicts(self, cell: Window, offset: ShiftField) -> list[Verdict]:
-        return self.witness.verdicts(onto_roofs(self.footprints.owned_by(cell), offset), cell)
+        moved = onto_roofs(self.footprints.owned_by(cell), offset)
+        parts = np.array_split(np.arange(len(moved)), math.ceil(len(moved) / _JUDGED_AT_ONCE))
+        return [each for part in parts for each in self.witness.verdicts(moved.take(part), cell)]
 
     def _differences(self, cell: Window, offset: ShiftField) -> Differences:
         metres = self.roofs.grid.resolution or 1.0
