@@ -118,12 +118,31 @@ def test_a_feature_that_gdal_would_skip_is_refused(tmp_path, suffix, kind):
 
 
 @pytest.mark.parametrize("suffix", [".shp", ".dbf", ".fgb"])
-def test_a_file_cut_short_is_refused(tmp_path, suffix):
+@pytest.mark.parametrize("bounds", [None, shapely.total_bounds(BOXES).tolist()])
+def test_a_file_cut_short_is_refused(tmp_path, suffix, bounds):
     path = write_vector(tmp_path / f"a{suffix.replace('dbf', 'shp')}", BOXES, {"name": NAMES})
     part = path.with_suffix(suffix)
     part.write_bytes(part.read_bytes()[:-30])
     with pytest.raises(InputError, match=rf"a\{suffix} is truncated"):
-        read_features(path)
+        read_features(path, bounds=bounds and tuple(bounds))
+
+
+def test_times_in_flatgeobuf_keep_their_meaning(tmp_path):
+    ten = np.array(["2021-05-12T10:00", "2021-05-12T10:00", "NaT"], "datetime64[ms]")
+    # GDAL counts a zone in quarters of an hour from 100, and has 0 for none.
+    zones = {"zoned": np.array([108, 104, 0]), "mixed": np.array([108, 0, 0])}
+    path, shapes = tmp_path / "a.fgb", shapely.to_wkb([shapely.box(0, 0, 1, 1)] * 3)
+    options = {"geometry_type": "Polygon", "crs": "EPSG:4326", "SPATIAL_INDEX": "NO"}
+    pyogrio.raw.write(path, shapes, [ten] * 3, [*zones, "plain"], gdal_tz_offsets=zones, **options)
+    table = read_features(path).table
+    assert {
+        name: [each and str(each) for each in table[name].to_pylist()]
+        for name in table.column_names
+    } == {
+        "zoned": ["2021-05-12 08:00:00+00:00", "2021-05-12 09:00:00+00:00", None],
+        "mixed": ["2021-05-12T10:00:00+02:00", "2021-05-12T10:00:00", None],
+        "plain": ["2021-05-12 10:00:00", "2021-05-12 10:00:00", None],
+    }
 
 
 @pytest.mark.filterwarnings("ignore:Several features with id")

@@ -4,6 +4,7 @@ import struct
 from pathlib import Path
 
 from landtrace.errors import InputError
+from landtrace.scene.flatgeobuf import has_last_row
 from landtrace.scene.geojson import count_collection, count_sequence
 
 
@@ -13,6 +14,8 @@ def check_whole(path: Path, driver: str, found: int) -> None:
         for part in (path, path.with_suffix(".dbf"), path.with_suffix(".DBF")):
             if part.is_file() and part.stat().st_size < _stated_size(part):
                 raise _truncated(str(part))
+    elif driver == "FlatGeobuf" and found > 0 and not has_last_row(path, found):
+        raise _truncated(str(path))
     elif driver == "GeoJSON":
         check_count(str(path), driver, count_collection(path, found), found)
     elif driver == "GeoJSONSeq":

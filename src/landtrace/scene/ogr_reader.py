@@ -14,6 +14,7 @@ from rasterio.crs import CRS
 
 from landtrace.errors import InputError
 from landtrace.scene.crs import on_earth
+from landtrace.scene.flatgeobuf import time_types
 from landtrace.scene.geojson import has_false_dates, has_number_ids
 from landtrace.scene.lost_rows import check_count, check_whole
 from landtrace.scene.ogr_names import ogr_name
@@ -102,11 +103,17 @@ def _stream(
     options: dict[str, Any] = {"layer": info.layer, "bbox": bounds, "batch_size": size}
     options |= {"columns": fields, "return_fids": True, "use_pyarrow": True}
     with pyogrio.open_arrow(file, **options) as (meta, reader):
-        if info.driver != "GeoJSON" or not has_false_dates(file, reader.schema):
+        times = time_types(file, reader.schema) if info.driver == "FlatGeobuf" else {}
+        if times:
+            options["datetime_as_string"] = True
+        elif info.driver == "GeoJSON" and has_false_dates(file, reader.schema):
+            options["DATE_AS_STRING"] = "YES"
+        else:
             yield meta, reader
             return
-    with pyogrio.open_arrow(file, DATE_AS_STRING="YES", **options) as stream:
-        yield stream
+    with pyogrio.open_arrow(file, **options) as (meta, reader):
+        typed = (pa.field(f.name, times[f.name]) if f.name in times else f for f in reader.schema)
+        yield meta, reader.cast(pa.schema(typed))
 
 
 def _with_codes(table: pa.Table) -> pa.Table:
