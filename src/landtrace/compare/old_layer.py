@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -34,9 +35,9 @@ class OldLayer:
 
     def __init__(self, path: str | Path, id_field: str | None, crs: CRS | None) -> None:
         info = vector_info(path, [id_field] if id_field else [])
-        self.path, self.name, self.crs = path, display_name(path), info.crs or crs
+        self.name, self.crs = display_name(path), info.crs or crs
         self._own_ids = find_id_field(info, id_field)
-        self._fid = info.fid_column
+        self._fid, self._read = info.fid_column, partial(iter_features, path, info=info)
         self.id_field = self._own_ids or "id"
         self.id_type: pa.DataType = pa.int64()
         self.count = 0
@@ -47,7 +48,7 @@ class OldLayer:
         """Put the footprints on the shelf and their ids in the ledger. Refuses a layer unfit."""
         self._check_placed(shelf.grid, image)
         corners, kinds = [], set()
-        for batch in iter_features(self.path, columns=list(filter(None, [self._own_ids]))):
+        for batch in self._read(columns=list(filter(None, [self._own_ids]))):
             self._enter(batch, ledger)
             polygons = repair(to_pixels(batch.geometries, self.crs, shelf.grid))
             found = np.flatnonzero(shapely.is_geometry(polygons))
@@ -69,7 +70,7 @@ class OldLayer:
     def updated(self, ledger: Ledger, grid: Grid, fields: list[str]) -> Iterator[Features]:
         """Every row with the ledger's `fields`, then the new rows. There is always one batch."""
         start = 0
-        for batch in iter_features(self.path, keep_fid=self._keeps_fid()):
+        for batch in self._read(keep_fid=self._keeps_fid()):
             ids, outlines, findings = ledger.read(start, start + len(batch))
             table = batch.table if self._own_ids else _with_ids(batch.table, ids)
             redrawn, geometries = shapely.is_geometry(outlines), batch.geometries.copy()
@@ -86,7 +87,7 @@ class OldLayer:
         if self._fid in (None, self._own_ids) or not re.fullmatch(r"fid(_\d+)?", str(self._fid)):
             return self._fid is not None
         rows = count(1)
-        batches = iter_features(self.path, columns=[self._fid])
+        batches = self._read(columns=[self._fid])
         return any(fid != next(rows) for each in batches for fid in each.table[0].to_pylist())
 
     def _check_placed(self, grid: Grid, image: str) -> None:

@@ -81,14 +81,16 @@ def iter_features(
     bounds: Bounds | None = None,
     crs: CRS | str | None = None,
     keep_fid: bool = False,
+    info: VectorInfo | None = None,
 ) -> Iterator[Features]:
     """Read a layer in file order, in batches; there is always one, even if it is empty.
 
     `columns` picks fields (None: all). `bounds`, in the layer's CRS, keeps the rows that may touch
     it. `crs` stands in for one that the file lacks. `keep_fid` adds the row id of formats that name
-    one, such as a GeoPackage's `fid`. Geometries are as stored, but curves become segments.
+    one, such as a GeoPackage's `fid`. `info` spares describing the file again, which for GeoJSON
+    reads all of it. Geometries are as stored, but curves become segments.
     """
-    info = vector_info(path, columns or ())
+    info = info or vector_info(path, columns or ())
     names = list(info.fields if columns is None else columns)
     if keep_fid and info.fid_column and info.fid_column not in names:
         names.insert(0, info.fid_column)

@@ -129,7 +129,7 @@ class PolygonReader:
         bounds = (*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0)) if len(boxes) else None
         if info.count <= _READ_WHOLE:
             bounds = None
-        for batch in iter_features(path, columns=columns, bounds=bounds, crs=crs):
+        for batch in iter_features(path, columns=columns, bounds=bounds, crs=crs, info=info):
             if self.sheets:
                 kept = ~np.isfinite(shapely.bounds(batch.geometries)).all(axis=1)
                 kept[tree.query(batch.geometries)[0]] = True

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow.compute as pc
@@ -38,7 +39,7 @@ class Side:
         """Whether the files are vector layers."""
         return is_vector(self.paths[0])
 
-    @property
+    @cached_property
     def fields(self) -> tuple[str, ...]:
         """The fields of the first vector layer; a raster has none."""
         return vector_info(self.paths[0]).fields if self.drawn else ()
