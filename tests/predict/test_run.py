@@ -96,7 +96,7 @@ def test_blocks_are_reused_until_the_image_or_the_model_changes(tmp_path, monkey
 
     scene, model = scene_of(tmp_path / "a.tif"), tiny_model(tmp_path / "model")
     assert blocks_read(scene, model) == 6
-    next((tmp_path / "work").glob("*/0_0.block")).unlink()
+    next((tmp_path / "work").glob("*-0_0.block")).unlink()
     assert blocks_read(scene, model) == 1
     assert blocks_read(scene, tiny_model(model, licence="other")) == 6
     assert blocks_read(scene_of(tmp_path / "a.tif", PICTURE[::-1]), model) == 6

@@ -41,7 +41,7 @@ def test_any_window_reads_back(tmp_path):
     "spoil", [lambda data: b"", lambda data: data[:-9], lambda data: bytes(len(data))]
 )
 def test_only_spoiled_blocks_are_computed_again(tmp_path, spoil):
-    first = next(fill(tmp_path, []).folder.glob("0_0.*"))
+    first = next(fill(tmp_path, []).prefix.parent.glob("*-0_0.*"))
     first.write_bytes(spoil(first.read_bytes()))
     fill(tmp_path, computed := [])
     assert computed == [Window(0, 0, 64, 64)]

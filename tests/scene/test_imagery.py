@@ -187,7 +187,7 @@ def test_a_continuous_alpha_is_near_infrared(tmp_path):
     ],
 )
 def test_band_names(colours, descriptions, names):
-    assert name_bands(colours.split(), descriptions) == tuple(names.split())
+    assert name_bands(tuple(colours.split()), tuple(descriptions)) == tuple(names.split())
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+from functools import partial
+
 import cv2
 import numpy as np
 import pytest
@@ -22,14 +24,15 @@ LAYOUTS = {
 @pytest.fixture
 def fell_back(monkeypatch):
     """Gets, for each direct read of JPEG, whether it was left to GDAL."""
-    outcomes, read_jpeg = [], decode.read_jpeg
+    outcomes = []
 
-    def watched(*arguments):
-        values = read_jpeg(*arguments)
+    def watched(read, *arguments):
+        values = read(*arguments)
         outcomes.append(values is None)
         return values
 
-    monkeypatch.setattr(decode, "read_jpeg", watched)
+    for name in ("read_jpeg", "read_small_jpeg"):
+        monkeypatch.setattr(decode, name, partial(watched, getattr(decode, name)))
     return outcomes
 
 

@@ -159,6 +159,14 @@ def test_world_files_make_a_scene_once_the_crs_is_declared(tmp_path):
     assert open_imagery(tmp_path, declared).grid.shape == (20, 40)
 
 
+@pytest.mark.parametrize("placed", ["b.tif", "b.png", "b.1.jpg"])
+def test_one_placed_file_among_plain_pictures_is_no_batch(tmp_path, placed):
+    for stem in "ac":
+        write_raster(tmp_path / f"{stem}.jpg", texture(20), crs=None)
+    write_raster(tmp_path / placed, texture(20))
+    assert batch_files(tmp_path) is None
+
+
 def test_an_empty_folder_is_refused(tmp_path):
     with pytest.raises(InputError, match="holds no rasters"):
         open_imagery(tmp_path)

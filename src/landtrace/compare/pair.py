@@ -96,7 +96,7 @@ def compare_buildings(
     judge = Judge(before, after, None, settings.surfaces, settings.threshold, settings.min_area)
     changes = judge.run(found[1], work)
     layer = changes.layer
-    strength = Prediction(layer.grid, layer.folder, layer.windows, layer.count)
+    strength = Prediction(layer.grid, layer.prefix, layer.windows, layer.count)
     return Comparison(scene, changes, judge, strength, tuple(zip(found, dates, strict=True)))
 
 

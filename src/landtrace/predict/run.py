@@ -75,7 +75,7 @@ def predict(
     result = layer(PROBABILITIES, card.output_stride, card.outputs)
     _fill(job, blocks, layers | {PROBABILITIES: result}, work)
     return Prediction(
-        *(result.grid, result.folder, result.windows, result.count),
+        *(result.grid, result.prefix, result.windows, result.count),
         additive=card.blend,
         previews={each.input: layers[each.name] for each in copies if not each.gray},
         grays={each.input: layers[each.name] for each in copies if each.gray},

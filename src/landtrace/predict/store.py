@@ -48,11 +48,12 @@ NOTHING = bytes(_CHECKSUM_BYTES)
 class BlockLayer:
     """A `Layer` of uint8 made of the blocks at `windows`.
 
-    Where blocks overlap, the later one counts; with `additive`, each holds a share of the value.
+    Their files' paths start with `prefix`. Where blocks overlap, the later one counts; with
+    `additive`, each holds a share of the value.
     """
 
     grid: Grid
-    folder: Path
+    prefix: Path
     windows: Sequence[Window]
     count: int
     additive: bool = False
@@ -66,8 +67,8 @@ class BlockLayer:
 
     @property
     def fingerprint(self) -> str:
-        """The folder is named for what the blocks were made from."""
-        return digest(self.folder.name, self.only, self.masked)
+        """The prefix is named for what the blocks were made from."""
+        return digest(self.prefix.name, self.only, self.masked)
 
     def footprints(self) -> list[Grid]:
         """The blocks that hold anything."""
@@ -131,13 +132,14 @@ class BlockLayer:
 
     def put(self, window: Window, packed: bytes) -> None:
         """Keep a block that `pack` made."""
-        self.folder.mkdir(exist_ok=True)
-        partial = self.folder / f"{threading.get_ident()}.partial"
+        partial = self.prefix.with_name(f"{threading.get_ident()}.partial")
         partial.write_bytes(packed)
         partial.replace(self._path(window))
 
     def _path(self, window: Window) -> Path:
-        return self.folder / f"{window.row_off}_{window.col_off}{_SUFFIX}"
+        return self.prefix.with_name(
+            f"{self.prefix.name}-{window.row_off}_{window.col_off}{_SUFFIX}"
+        )
 
     def _blocks_in(self, window: Window) -> list[Window]:
         return [self.windows[index] for index in self._index.touching(window)]
@@ -175,7 +177,7 @@ def store(
 
 def holds_blocks(folder: Path) -> bool:
     """Whether a work folder has anything that another run could go on from."""
-    return any(path.stat().st_size > _CHECKSUM_BYTES for path in folder.glob(f"*/*{_SUFFIX}"))
+    return any(path.stat().st_size > _CHECKSUM_BYTES for path in folder.glob(f"*{_SUFFIX}"))
 
 
 def _read_rows(file: FileIO, start: int, width: int, rows: slice) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from landtrace.errors import InputError
 
@@ -32,7 +33,8 @@ def parse_bands(value: Sequence[str] | str) -> tuple[str, ...]:
     return names
 
 
-def name_bands(colours: Sequence[str], descriptions: Sequence[str | None]) -> tuple[str, ...]:
+@lru_cache(maxsize=4)  # The tiles of a batch are alike.
+def name_bands(colours: tuple[str, ...], descriptions: tuple[str | None, ...]) -> tuple[str, ...]:
     """Name the bands of a file by their descriptions, else colour tags, else their count."""
     described = [_described(text) for text in descriptions]
     tagged = ["" if tag in ("gray", "undefined", "palette") else _spelled(tag) for tag in colours]

@@ -1,5 +1,6 @@
 """Turning a window of a file into values and validity, however the file declares its holes."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import cv2
@@ -8,7 +9,7 @@ from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from landtrace.scene.header import Header
-from landtrace.scene.jpeg import read_jpeg
+from landtrace.scene.jpeg import read_jpeg, read_small_jpeg
 from landtrace.scene.kernels import interleaved, masked
 from landtrace.scene.layer import Patch
 
@@ -31,6 +32,16 @@ def has_holes_in_values(header: Header, channels: Channels) -> bool:
     return bool(declared or header.dtype.kind == "f")
 
 
+def decode_unopened(header: Header, channels: Channels, reduction: int) -> Patch | None:
+    """A plain, small JPEG on a disk, which GDAL would take longer to open than this to decode."""
+    plain = _is_as_stored(header, channels) and not (header.has_mask or header.remote)
+    if plain and header.storage.small_jpeg:
+        with suppress(OSError):  # GDAL then names the cause.
+            if (picture := read_small_jpeg(header, reduction)) is not None:
+                return Patch(picture, np.ones(picture.shape[:2], bool))
+    return None
+
+
 def decode(
     dataset: DatasetReader, header: Header, channels: Channels, window: Window, reduction: int
 ) -> Patch:
@@ -41,7 +52,7 @@ def decode(
         valid &= dataset.read_masks(1, window=window, out_shape=shape) > 0
     direct = reduction in header.storage.jpeg_reductions
     picture = read_jpeg(dataset, header, window, reduction) if direct else None
-    if picture is not None and channels == Channels((1, 2, 3)) and header.nodata[0] is None:
+    if picture is not None and _is_as_stored(header, channels):
         return masked(picture, valid)
 
     # A hole is where all bands are nodata, so a few unused bands still have their say.
@@ -74,6 +85,10 @@ def to_bytes(plane: np.ndarray, value_range: tuple[float, float]) -> np.ndarray:
     if plane.dtype.kind != "u" or low > 0 or gain > 2**14:
         plane = np.clip(plane, low, high, dtype=np.result_type(plane.dtype, np.float32))
     return cv2.convertScaleAbs(plane, alpha=gain, beta=-low * gain)
+
+
+def _is_as_stored(header: Header, channels: Channels) -> bool:
+    return channels == Channels((1, 2, 3)) and header.nodata[0] is None
 
 
 def _planes(

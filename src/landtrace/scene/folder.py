@@ -1,6 +1,7 @@
 """Folders of rasters: which files count, and whether they are one scene or a batch."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from landtrace import limits
@@ -36,9 +37,21 @@ def raster_files(folder: Path) -> list[Path]:
 def batch_files(path: Location, declared: Declared | None = None) -> dict[str, Path] | None:
     """The tiles of a folder by stem, if none is georeferenced; else None."""
     files = raster_files(Path(path)) if Path(path).is_dir() else []
-    if not files or any(read_header(f, declared or Declared()).grid.georeferenced for f in files):
-        return None
-    return by_stem(files)
+    headers = (read_header(file, declared or Declared()) for file in _maybe_placed(files))
+    return by_stem(files) if files and not any(h.grid.georeferenced for h in headers) else None
+
+
+def _maybe_placed(files: list[Path]) -> Iterator[Path]:
+    """The first file, and the rest but for pictures with no sidecar, which cannot be placed."""
+    if files:
+        yield files[0]
+        named = Counter(each.name.partition(".")[0].lower() for each in files[0].parent.iterdir())
+        for file in files[1:]:
+            if (
+                file.suffix.lower() not in _PICTURES
+                or named[file.name.partition(".")[0].lower()] > 1
+            ):
+                yield file
 
 
 def by_stem(files: Iterable[Path]) -> dict[str, Path]:

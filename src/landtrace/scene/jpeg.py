@@ -29,22 +29,19 @@ def read_jpeg(
     dataset: DatasetReader, header: Header, window: Window, reduction: int
 ) -> np.ndarray | None:
     """A window as (rows, columns, 3); None if a block is absent or odd, so that GDAL must judge."""
-    tiff = dataset.driver == "GTiff"
-    rows, columns = dataset.block_shapes[0] if tiff else dataset.shape
+    if header.storage.small_jpeg:
+        return read_small_jpeg(header, reduction)
+    rows, columns = dataset.block_shapes[0]
     # A TIFF keeps the tables that its blocks share as a JPEG with no pixels.
-    tables = bytes.fromhex((tiff and dataset.get_tag_item("JPEGTABLES", "TIFF", bidx=1)) or "")
-    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _REDUCED[reduction]
+    tables = bytes.fromhex(dataset.get_tag_item("JPEGTABLES", "TIFF", bidx=1) or "")
     (top, bottom), (left, right) = window.toranges()
     wanted = _reduced(window, reduction)
     values = np.empty((wanted.height, wanted.width, 3), np.uint8)
     for y in range(top - top % rows, bottom, rows):
         for x in range(left - left % columns, right, columns):
-            place = block_place(dataset, x // columns, y // rows) if tiff else (0, None)
+            place = block_place(dataset, x // columns, y // rows)
             data = _read(header.location, *place) if place else b""
-            if not data.endswith(_END_OF_IMAGE):
-                return None
-            stream = tables[:-2] + data[2:] if tables else data
-            block = cv2.imdecode(np.frombuffer(stream, np.uint8), flags)
+            block = _decoded(tables[:-2] + data[2:] if tables else data, reduction)
             here, there = shared_slices(wanted, _reduced(Window(x, y, columns, rows), reduction))
             if block is None or block[there].shape != values[here].shape:
                 return None
@@ -52,6 +49,20 @@ def read_jpeg(
                 return block
             values[here] = block[there]
     return values
+
+
+def read_small_jpeg(header: Header, reduction: int) -> np.ndarray | None:
+    """The whole of a file that is a `small_jpeg`; None if it is odd."""
+    picture = _decoded(_read(header.location, 0, None), reduction)
+    shape = tuple(-(-side // reduction) for side in header.grid.shape)
+    return picture if picture is not None and picture.shape[:2] == shape else None
+
+
+def _decoded(stream: bytes, reduction: int) -> np.ndarray | None:
+    if not stream.endswith(_END_OF_IMAGE):
+        return None
+    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _REDUCED[reduction]
+    return cv2.imdecode(np.frombuffer(stream, np.uint8), flags)
 
 
 def _reduced(window: Window, factor: int) -> Window:

@@ -52,6 +52,8 @@ def resample(
 
 def steps(source: Grid, target: Grid) -> tuple[float, float]:
     """How many columns and how many rows of `source` one pixel of `target` spans."""
+    if (matrix := pixel_map(target, source)) is not None:
+        return 1 / math.hypot(matrix.a, matrix.d), 1 / math.hypot(matrix.b, matrix.e)
     middle = np.array([[source.width / 2, source.height / 2]]) + np.array([[0, 0], [1, 0], [0, 1]])
     pixels = target.to_pixels(source.to_world(middle), source.crs)
     if not np.isfinite(pixels).all():

@@ -10,7 +10,7 @@ from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from landtrace.scene.cache import Piece, piece_cache
-from landtrace.scene.decode import Channels, decode, has_holes_in_values
+from landtrace.scene.decode import Channels, decode, decode_unopened, has_holes_in_values
 from landtrace.scene.grid import TOLERANCE, Grid
 from landtrace.scene.handles import with_dataset
 from landtrace.scene.header import Header
@@ -195,7 +195,7 @@ class Sheet:
             width = min(columns, -(-self.grid.width // reduction) - left)
             unit = Window(left, wanted.row_off, width, wanted.height)
         window = self.grid.clip(_enlarged(unit, reduction))
-        values, valid = self._with_dataset(
+        values, valid = decode_unopened(header, self.channels, reduction) or self._with_dataset(
             lambda d: decode(d, header, self.channels, window, reduction)
         )
         pieces = {}

@@ -30,7 +30,8 @@ class Storage:
 
     `unit` is the (rows, columns) to decode at once. `reductions` are the factors that the file
     can be read at without decoding every pixel, and `jpeg_reductions` those at which `scene.jpeg`
-    decodes it. `sequential` files decode from the top only, and `dear` ones slowly.
+    decodes it, and `small_jpeg` says that it does so whole. `sequential` files decode from the top
+    only, and `dear` ones slowly.
     `filled` lists the windows that hold data, where much of the file may hold none.
     """
 
@@ -40,6 +41,7 @@ class Storage:
     dear: bool
     reductions: tuple[int, ...]
     jpeg_reductions: tuple[int, ...]
+    small_jpeg: bool
     filled: tuple[Window, ...] | None
     open_options: dict[str, str]
 
@@ -70,6 +72,7 @@ def describe_storage(dataset: DatasetReader, name: str, raw: bool) -> Storage:
         jpeg_reductions=(1, 2, 4, 8)[: 4 if scalable else 1]
         if small_jpeg or (colour_jpeg and jpeg_tiles)
         else (),
+        small_jpeg=small_jpeg,
         filled=_filled(dataset),
         open_options={"driver": "GTiff", "GEOREF_SOURCES": "NONE"} if alone else {},
     )
