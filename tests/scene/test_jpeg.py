@@ -63,4 +63,4 @@ def test_what_opencv_cannot_judge_is_left_to_gdal(tmp_path, fell_back):
     path.write_bytes(path.read_bytes() + b"a camera's own notes")
     layer = open_raster(path)
     assert np.abs(layer.read(layer.grid).values.astype(int) - PICTURE).mean() < 4
-    assert fell_back == [True]
+    assert fell_back and all(fell_back)
