@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+import cv2
 import numpy as np
 
 from landtrace.errors import InputError
@@ -60,8 +61,9 @@ class Legend:
 
     def apply(self, keys: np.ndarray) -> np.ndarray:
         """Class indices for an array of keys, `UNLABELLED` where there is no class."""
-        if keys.dtype == np.uint8:
-            return self.apply(np.arange(256))[keys]
+        if keys.size > 256 and 0 <= keys.min() <= keys.max() < 256:  # A table is much faster.
+            small = keys.astype(np.uint8, copy=False).reshape(1, -1)
+            return cv2.LUT(small, self.apply(np.arange(256))).reshape(keys.shape)
         known = np.array([*sorted(self.index), np.iinfo(np.int64).max])
         indices = np.array([*map(self.index.get, known[:-1].tolist()), UNLABELLED], np.uint8)
         places = np.searchsorted(known, keys)
