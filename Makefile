@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# The tests need the Python of .python-version. The demo also runs on a later one.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 
 .PHONY: demo test lint

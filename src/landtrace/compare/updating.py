@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 from rasterio.features import rasterize
@@ -23,8 +22,6 @@ from landtrace.scene.coregister import ShiftField
 from landtrace.scene.features import Features, repair
 from landtrace.scene.grid import Grid
 from landtrace.scene.layer import Patch
-
-Result = TypeVar("Result")
 
 _NOT_SEEN = 255
 # Each footprint is sampled at up to a thousand points.
@@ -104,7 +101,7 @@ class StatusRaster:
         return Patch(codes[..., None], codes != _NOT_SEEN)
 
 
-def _over(
+def _over[Result](
     title: str, shelf: Shelf, function: Callable[[Window], Result], work: Work
 ) -> Iterator[Result]:
     cells = shelf.cells()

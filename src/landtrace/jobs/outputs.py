@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 from landtrace.errors import InputError
 from landtrace.jobs.options import Options
@@ -16,8 +15,6 @@ from landtrace.progress import quietly, task
 from landtrace.scene.cache import piece_cache
 from landtrace.scene.source import release_files
 from landtrace.vector.formats import VECTOR_FORMATS, companions, is_our_style
-
-Result = TypeVar("Result")
 
 RASTER_FORMATS = (".tif", ".tiff")
 # What GDAL keeps beside a raster. Those of an older raster would be shown in place of the new one.
@@ -59,7 +56,7 @@ class Job:
         self._refuse_existing()
         return self.report.with_name(name)
 
-    def map_tiles(self, write: Callable[[str], Result]) -> list[Result]:
+    def map_tiles[Result](self, write: Callable[[str], Result]) -> list[Result]:
         """Call `write` with the stem of each tile of a batch, several at once, under one bar."""
 
         def quiet(stem: str) -> Result:

@@ -11,7 +11,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import cv2
 from distributed import Client, Future, KilledWorker, get_worker
@@ -20,9 +20,6 @@ from landtrace.errors import InputError
 from landtrace.scene.handles import decode_alone
 from landtrace.version import __version__
 from landtrace.wording import without_secrets
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 CONNECT_S = 10
 # How long a job waits with no worker at all: they may be starting, or starting again.
@@ -74,7 +71,9 @@ class Cluster:
                 raise InputError(f"The Dask worker {worker} {problem}")
         self._checked.update(new)
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def map[Item, Result](
+        self, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
         """Like the built-in `map`, a few items ahead for each worker thread.
 
         `function` is sent once. The items of a worker that dies are run again on another.
@@ -94,7 +93,7 @@ class Cluster:
                 yield self._result(pending.popleft())
 
     @staticmethod
-    def with_threads(function: Callable[[Item, int], Result], item: Item) -> Result:
+    def with_threads[Item, Result](function: Callable[[Item, int], Result], item: Item) -> Result:
         """For `map`: call `function` with the item, and the threads of the worker that has it."""
         return function(item, get_worker().state.nthreads)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextvars import copy_context
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Self
 
 import cv2
 
@@ -15,8 +15,6 @@ from landtrace.scene.handles import decode_alone
 if TYPE_CHECKING:
     from landtrace.predict.cluster import Cluster
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 DEFAULT_MEMORY_MB = 1000
 # The interpreter, its libraries and GDAL's cache, before any pixel is worked on.
@@ -71,7 +69,9 @@ class Work:
         spare = (self.memory_mb or DEFAULT_MEMORY_MB) - BASE_MEMORY_MB - shared_mb
         return max(1, min(self.threads, int(spare // each_mb)))
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def map[Item, Result](
+        self, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
         """Like the built-in `map`, on threads, and never more than a few items ahead.
 
         Called from inside another `map`, it runs on the thread that calls it.
@@ -80,7 +80,7 @@ class Work:
             return (self._run(function, item) for item in items)
         return self._map_on_threads(function, items)
 
-    def submit(self, function: Callable[[], Result]) -> Future[Result]:
+    def submit[Result](self, function: Callable[[], Result]) -> Future[Result]:
         """Start one function on a thread. Called from inside `map`, it runs at once."""
         if not self.nested:
             return self._pool.submit(copy_context().run, self._run, lambda _: function(), None)
@@ -98,7 +98,7 @@ class Work:
         if self._stopping.is_set():
             raise CancelledError
 
-    def _map_on_threads(
+    def _map_on_threads[Item, Result](
         self, function: Callable[[Item], Result], items: Iterable[Item]
     ) -> Iterator[Result]:
         pending: deque[Future[Result]] = deque()
@@ -113,7 +113,7 @@ class Work:
             for future in pending:
                 future.cancel()
 
-    def _run(self, function: Callable[[Item], Result], item: Item) -> Result:
+    def _run[Item, Result](self, function: Callable[[Item], Result], item: Item) -> Result:
         self.stop_if_asked()
         self._inside.flag = True
         return function(item)

@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Generic, NamedTuple, TypeVar
+from typing import IO, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -17,8 +17,6 @@ import numpy as np
 MEMORY_BYTES = 72 * 2**20
 HOLES_BYTES = 24 * 2**20
 DISK_BYTES = 2 * 2**30
-
-T = TypeVar("T")
 
 
 class Piece(NamedTuple):
@@ -34,7 +32,7 @@ class Piece(NamedTuple):
         return self.values.nbytes + (0 if self.valid is None else self.valid.nbytes) + 1024
 
 
-class _Recent(Generic[T]):
+class _Recent[T]:
     """Items with sizes, the least recently used first."""
 
     def __init__(self) -> None:

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import cache
-from typing import TypeVar
 
 import rasterio
 from rasterio._err import CPLE_BaseError
@@ -19,8 +18,6 @@ from rasterio.io import DatasetReader
 from landtrace.errors import InputError
 from landtrace.scene.gdal_log import guard_secrets, no_failed_reads, scrubbed
 from landtrace.scene.location import display_name, is_remote
-
-T = TypeVar("T")
 
 MOST_IDLE_HANDLES = 32
 # Decoded pixels are kept in `scene.cache`; GDAL needs room only for those being decoded.
@@ -83,7 +80,7 @@ def _pool() -> _Pool:
     return _pools.setdefault(os.getpid(), _Pool())
 
 
-def with_dataset(
+def with_dataset[T](
     path: str,
     use: Callable[[DatasetReader], T],
     keep_as: str | None = None,

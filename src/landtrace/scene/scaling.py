@@ -1,14 +1,11 @@
 """Which values of an image stand for black and white, judged from a small sample."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 from rasterio.windows import Window
 
 from landtrace.scene.sheet import Sheet
-
-T = TypeVar("T")
 
 # Full scale of reflectance, of 8 to 16 bits, and of reflectance times 10,000.
 _FULL_SCALES = (1, 255, 1023, 2047, 4095, 10_000, 16_383, 32_767, 65_535)
@@ -17,7 +14,7 @@ _DARKEST_MEDIAN = 0.15
 _SPOT = 256
 
 
-def spread(items: Sequence[T], count: int) -> list[T]:
+def spread[T](items: Sequence[T], count: int) -> list[T]:
     """At most `count` items, evenly spaced."""
     count = min(count, len(items))
     return [items[(2 * n + 1) * len(items) // (2 * count)] for n in range(count)]

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TypeVar
 
 import numpy as np
 from rasterio.io import DatasetReader
@@ -23,8 +22,6 @@ from landtrace.scene.storage import STRIP_PIECE
 _LABEL_OVERVIEWS_FROM = 32
 # Neighbouring reads are taken to share up to this many pixels.
 _OVERLAP = 128
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -208,7 +205,7 @@ class Sheet:
                 cache.put_valid(self._key(place, reduction), holes)
         return pieces[wanted]
 
-    def _with_dataset(self, use: Callable[[DatasetReader], T]) -> T:
+    def _with_dataset[T](self, use: Callable[[DatasetReader], T]) -> T:
         rows, columns = self.header.storage.unit
         one_piece = self.grid.height <= rows and self.grid.width <= columns
         header = self.header

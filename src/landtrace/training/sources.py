@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import shapely
 from affine import Affine
@@ -24,8 +24,6 @@ from landtrace.scene.scene import Scene
 from landtrace.scene.source import Declared
 from landtrace.training.layouts import HEIGHT_ROLES, Tile
 from landtrace.training.partners import Partners
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -124,7 +122,7 @@ class _Opener:
             return open_drawn(path, request.task, sheets, request.class_field, request.declared.crs)
         return open_raster_keys(path, request.task, request.declared, request.known)
 
-    def _once(self, open_it: Callable[[], T], *what: object) -> T:
+    def _once[T](self, open_it: Callable[[], T], *what: object) -> T:
         key = tuple(map(str, what))
         if key not in self._opened:
             self._opened[key] = open_it()

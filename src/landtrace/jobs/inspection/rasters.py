@@ -64,7 +64,7 @@ def _is_mask(pixels: np.ndarray) -> bool:
     """Whether the values are 0 and 1, or black and white with the noise of lossy saving."""
     extreme = (pixels < 24).all(axis=1) | (abs(pixels - 255.0) < 24).all(axis=1)
     in_between = (pixels > 1) & (pixels < 24)
-    return not pixels.size or (extreme.mean() > 0.98 and in_between.mean() < 0.05)
+    return not pixels.size or bool(extreme.mean() > 0.98 and in_between.mean() < 0.05)
 
 
 def _guess_kind(raster: Raster, pixels: np.ndarray) -> str:
