@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 LOG_INTERVAL_S = 10.0
 
 _quiet = ContextVar("quiet", default=False)
-_bars: ContextVar["Progress | None"] = ContextVar("bars", default=None)
+_bars: ContextVar[Progress | None] = ContextVar("bars", default=None)
 
 
 class Advance(Protocol):
@@ -78,7 +78,7 @@ def _bar(title: str, total: float | None) -> Iterator[Advance]:
 
 
 @contextmanager
-def _display() -> Iterator["Progress"]:
+def _display() -> Iterator[Progress]:
     """The one live display, which tasks inside other tasks share."""
     if (bars := _bars.get()) is not None:
         yield bars

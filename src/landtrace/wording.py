@@ -56,7 +56,7 @@ def area(square_metres: float) -> str:
     return f"{square_metres:,.0f} m²"
 
 
-def crs_name(crs: "CRS") -> str:
+def crs_name(crs: CRS) -> str:
     """A CRS's name, with its code if it states one."""
     wkt = crs.to_wkt()
     code = re.search(r'(?:AUTHORITY|ID)\["(\w+)","?(\d+)"?\]\]$', wkt)

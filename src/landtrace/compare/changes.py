@@ -50,14 +50,14 @@ class Changes:
         read = self.layer.channel(_CODE).read_window
         return resample(read, self.layer.grid, grid, nearest=True).values * inside
 
-    def trace(self, min_area: float, square: bool, work: Work) -> Iterator["Features"]:
+    def trace(self, min_area: float, square: bool, work: Work) -> Iterator[Features]:
         """A polygon for each change, with its id, status, area, confidence and change in height."""
         from landtrace.vector.buildings import trace_buildings
 
         batches = trace_buildings(self.layer, min_area=min_area, square=square, map=work.map)
         return map(self._described, batches)
 
-    def _described(self, batch: "Features") -> "Features":
+    def _described(self, batch: Features) -> Features:
         import pyarrow as pa
 
         values = self._inside(batch.geometries)
@@ -103,7 +103,7 @@ class Observation:
     preview: Layer | None
 
     @classmethod
-    def of(cls, prediction: Prediction, name: str, buildings: Layer | None) -> "Observation":
+    def of(cls, prediction: Prediction, name: str, buildings: Layer | None) -> Observation:
         """The date that was the input of this name."""
         return cls(prediction.grays[name], buildings, prediction.previews.get(name))
 

@@ -120,7 +120,9 @@ def compare_ground(
             windows = _around_changes(changed, settings.threshold, scene.grid, work)
         if windows:
             buildings = [predict(date, typist[1], work) for date in _dates(typist[0], windows)]
-    before, after = map(partial(Observation.of, changed), ("before", "image"), buildings)
+    before, after = map(
+        partial(Observation.of, changed), ("before", "image"), buildings, strict=True
+    )
     judge = Judge(before, after, changed, settings.surfaces, settings.threshold, settings.min_area)
     return Comparison(scene, judge.run(changed, work), judge, changed, ((changed, scene),))
 

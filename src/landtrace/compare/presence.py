@@ -56,7 +56,7 @@ class Witness:
             for index, own in enumerate(np.split(heights, ends[:-1])):
                 metres[index] = np.median(own) if len(own) > total[index] / 2 else np.nan
         facts = (each.tolist() for each in (footprints.numbers, support, metres, counted / total))
-        return list(map(self._verdict, footprints.polygons, *facts))
+        return list(map(self._verdict, footprints.polygons, *facts, strict=True))
 
     def shows(self, shape: shapely.Geometry, channel: int) -> float:
         """The mean probability of `ROOF` or `EDGE` over a shape; NaN where it is not seen."""

@@ -28,7 +28,7 @@ class Region:
         """The block's values in the region, as a flat array."""
         return values[self.box][self.mask]
 
-    def grown(self, pixels: int, within: np.ndarray) -> "Region":
+    def grown(self, pixels: int, within: np.ndarray) -> Region:
         """The region widened by some pixels, where the block-sized mask `within` allows."""
         return Region(self.box, widen(self.mask, pixels) & within[self.box])
 

@@ -25,7 +25,7 @@ class Shapes:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def take(self, picked: np.ndarray) -> "Shapes":
+    def take(self, picked: np.ndarray) -> Shapes:
         """Those picked by indices or a mask."""
         return Shapes(self.numbers[picked], self.polygons[picked])
 

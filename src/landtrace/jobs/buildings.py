@@ -84,14 +84,14 @@ def buildings(
 
 def _write_footprints(
     run: MapJob, found: Predicted, outlines: dict[str, Any]
-) -> tuple[int, float | None, "Objects"]:
+) -> tuple[int, float | None, Objects]:
     """Write the vector layer. Gives its count and area, and what the report shows of it."""
     from landtrace.report.objects import Objects
     from landtrace.vector.buildings import trace_buildings
 
     count, area, objects = 0, 0.0, Objects()
 
-    def counted(batches: Iterator["Features"]) -> Iterator["Features"]:
+    def counted(batches: Iterator[Features]) -> Iterator[Features]:
         nonlocal count, area
         for batch in batches:
             count += len(batch.geometries)

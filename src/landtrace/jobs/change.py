@@ -130,7 +130,7 @@ class _Run:
     shown: dict[Path, Comparison] = field(default_factory=dict)
     traced: Counter[str] | None = None
     traced_m2: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    objects: "Objects | None" = None
+    objects: Objects | None = None
     resolution: float | None = None
 
     def write_scene(self, inputs: Inputs, square: bool) -> None:
@@ -251,7 +251,7 @@ class _Run:
 
         counts = self.traced = Counter()
 
-        def counted(batches: Iterator["Features"]) -> Iterator["Features"]:
+        def counted(batches: Iterator[Features]) -> Iterator[Features]:
             for batch in batches:
                 for row in batch.table.select(["status", "area_m2"]).to_pylist():
                     counts[row["status"]] += 1

@@ -24,7 +24,7 @@ class Flight:
     dsm: str | Path | None
     declared: Declared
 
-    def tiles(self, images: dict[str, Path], model: Model) -> dict[str, "Flight"]:
+    def tiles(self, images: dict[str, Path], model: Model) -> dict[str, Flight]:
         """The date's share of each tile of a batch, scaled alike."""
         declared = with_shared_range(images.values(), self.declared, model.card.bands)
         heights = Heights(dsm=self.dsm).by_stem(list(images))

@@ -133,7 +133,7 @@ class MapJob:
             )
 
     def write_vector(
-        self, found: Predicted, batches: Iterator["Features"], style: "Style | None"
+        self, found: Predicted, batches: Iterator[Features], style: Style | None
     ) -> None:
         """Write the vector layer, in `--crs` if that was given."""
         from landtrace.vector.write import write_features
@@ -149,7 +149,7 @@ class MapJob:
         title: str,
         legend: Sequence[LegendRow],
         settings: Mapping[str, object],
-        objects: "Objects | None" = None,
+        objects: Objects | None = None,
         *,
         views: Sequence[View] = (),
         inputs: Mapping[str, str] | None = None,

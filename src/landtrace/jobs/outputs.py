@@ -266,6 +266,6 @@ def _identity(path: str | Path) -> tuple[int, int] | None:
     """What links and other spellings of one file have in common; None if it is no local file."""
     try:
         status = Path(path).expanduser().stat()
-    except (OSError, ValueError, RuntimeError):
+    except OSError, ValueError, RuntimeError:
         return None
     return status.st_dev, status.st_ino

@@ -65,7 +65,7 @@ def _parameters(architecture: str) -> dict[str, inspect.Parameter]:
         raise InputError(
             f"There is no architecture {architecture!r}. Choose one of {', '.join(NETWORKS)}."
         )
-    parameters = inspect.signature(NETWORKS[architecture], eval_str=True).parameters
+    parameters = inspect.signature(NETWORKS[architecture]).parameters
     return {name: each for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
 
 

@@ -78,7 +78,7 @@ class SiameseUNetPlusPlus(nn.Module):
 
     def __init__(self, bands: int, block: Block) -> None:
         super().__init__()
-        self.encoder = nn.ModuleList(map(block, (bands, *WIDTHS[:-1]), WIDTHS))
+        self.encoder = nn.ModuleList(map(block, (bands, *WIDTHS[:-1]), WIDTHS, strict=True))
         self.nodes = nn.ModuleDict()
         self.ups = nn.ModuleDict()
         for i, (width, below) in enumerate(pairwise(WIDTHS)):

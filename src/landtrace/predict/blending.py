@@ -1,7 +1,7 @@
 """Runs a network on overlapping windows, and fades their answers into each other."""
 
 from collections.abc import Callable, Mapping
-from itertools import product
+from itertools import batched, product
 
 import numpy as np
 
@@ -25,8 +25,7 @@ def blend(
     corners = [(r, c) for r, c in product(down, across) if sample.valid[r:, c:][:size, :size].any()]
     planes = card.outputs, block.rows.length // stride, block.columns.length // stride
     total = np.full(planes, 0.5, np.float32)
-    for first in range(0, len(corners), batch):
-        group = corners[first : first + batch]
+    for group in batched(corners, batch, strict=False):
         windows = {
             name: np.stack([values[r : r + size, c : c + size] for r, c in group])
             for name, values in sample.inputs.items()

@@ -42,7 +42,7 @@ class Cluster:
     def __enter__(self) -> Self:
         try:
             self._client = Client(self._address, timeout=CONNECT_S, set_as_default=False)
-        except (OSError, ValueError, RuntimeError):
+        except OSError, ValueError, RuntimeError:
             raise InputError(
                 f"No Dask scheduler answers at {self._name}. Start one with `dask scheduler`, and "
                 "give the address that it prints, such as tcp://HOST:8786."

@@ -171,7 +171,7 @@ def in_one_shape(blocks: list[Block], grid: Grid, card: ModelCard) -> list[Block
         start = min(span.starts[0], _round_up(length, card.stride) - size)
         return span._replace(starts=(start,), size=size)
 
-    return [Block(*map(widened, block, shape, grid.shape)) for block in blocks]
+    return [Block(*map(widened, block, shape, grid.shape, strict=True)) for block in blocks]
 
 
 def _axes(grid: Grid, card: ModelCard, largest: int) -> list[MarginAxis] | list[BlendedAxis]:

@@ -121,7 +121,7 @@ def _fill(job: BlockTask, blocks: list[Block], layers: dict[str, BlockLayer], wo
             probe = partial(job.scene.read, job.grid.window(pixel))
             work.cluster.check([*job.scene.paths, *map(str, job.model.paths)], probe)
             on_worker = partial(work.cluster.with_threads, job)
-            finished = map(keep, todo, work.cluster.map(on_worker, todo))
+            finished = map(keep, todo, work.cluster.map(on_worker, todo), strict=True)
         for _ in finished:
             advance()
 

@@ -75,11 +75,11 @@ class BlockLayer:
         held = (w for w in self.windows if self._path(w).stat().st_size > _CHECKSUM_BYTES)
         return [self.grid.window(window) for window in held]
 
-    def channel(self, index: int) -> "BlockLayer":
+    def channel(self, index: int) -> BlockLayer:
         """One channel, which costs less to read than all."""
         return replace(self, only=index)
 
-    def unmasked(self) -> "BlockLayer":
+    def unmasked(self) -> BlockLayer:
         """The same values, valid wherever a block has any: for use with a finer mask."""
         return replace(self, masked=False)
 

@@ -1,7 +1,6 @@
 """What a job has to work with: a scratch folder, threads, memory, a device, perhaps a cluster."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextvars import copy_context
@@ -37,7 +36,7 @@ class Work:
         memory_mb: float | None = None,
         device: str = "cpu",
         numerics: str = "auto",
-        cluster: "Cluster | None" = None,
+        cluster: Cluster | None = None,
     ) -> None:
         self.folder = folder
         self.threads = threads
@@ -101,17 +100,12 @@ class Work:
     def _map_on_threads[Item, Result](
         self, function: Callable[[Item], Result], items: Iterable[Item]
     ) -> Iterator[Result]:
-        pending: deque[Future[Result]] = deque()
-        try:
-            for item in items:
-                pending.append(self._pool.submit(copy_context().run, self._run, function, item))
-                if len(pending) > 2 * self.workers:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            for future in pending:
-                future.cancel()
+        context = copy_context()
+
+        def run(item: Item) -> Result:
+            return context.copy().run(self._run, function, item)
+
+        yield from self._pool.map(run, items, buffersize=2 * self.workers)
 
     def _run[Item, Result](self, function: Callable[[Item], Result], item: Item) -> Result:
         self.stop_if_asked()

@@ -1,7 +1,5 @@
 """What a report shows. Jobs fill these; importing them loads no drawing or template code."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING

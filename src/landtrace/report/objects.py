@@ -1,7 +1,5 @@
 """Keeps the few objects that a report shows, while all of them stream to the vector file."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 AoiValue = Location | Sequence[float]
 
 
-def open_aoi(value: AoiValue | None, grid: Grid) -> "Region | None":
+def open_aoi(value: AoiValue | None, grid: Grid) -> Region | None:
     """The area over `grid` that a vector file or `W,S,E,N` means; None for None.
 
     A box is in longitude and latitude, or else in the grid's own coordinates: whichever meets it.
@@ -44,7 +44,7 @@ def _box(value: AoiValue) -> list[float] | None:
         parts = value
     try:
         west, south, east, north = map(float, parts)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         west = south = east = north = math.nan
     if not (-math.inf < west < east < math.inf and -math.inf < south < north < math.inf):
         raise InputError(
@@ -54,7 +54,7 @@ def _box(value: AoiValue) -> list[float] | None:
     return [west, south, east, north]
 
 
-def _from_box(box: list[float], grid: Grid) -> "Region":
+def _from_box(box: list[float], grid: Grid) -> Region:
     import shapely
 
     from landtrace.scene.region import Region
@@ -72,7 +72,7 @@ def _from_box(box: list[float], grid: Grid) -> "Region":
     )
 
 
-def _from_file(path: str, grid: Grid) -> "Region":
+def _from_file(path: str, grid: Grid) -> Region:
     from landtrace.scene.features import polygon_parts, read_features, repair
     from landtrace.scene.region import Region
 

@@ -50,7 +50,7 @@ class Bands:
     """The job that made a class raster, so that `evaluate` knows how to read its codes."""
 
     @classmethod
-    def of_classes(cls, classes: Iterable[LandClass], task: str | None = None) -> "Bands":
+    def of_classes(cls, classes: Iterable[LandClass], task: str | None = None) -> Bands:
         """One band of class codes, in the smallest type with a value to spare for nodata."""
         classes = tuple(classes)
         codes = {each.code for each in classes}
@@ -62,7 +62,7 @@ class Bands:
         raise ValueError(f"Class codes must fit in 32 bits: {sorted(codes)}")
 
     @classmethod
-    def of_floats(cls, *names: str, unit: str | None = None, nodata: float = -9999.0) -> "Bands":
+    def of_floats(cls, *names: str, unit: str | None = None, nodata: float = -9999.0) -> Bands:
         """Bands of float32."""
         return cls("float32", nodata, names, unit=unit)
 

@@ -39,7 +39,7 @@ class Shift:
     tried: int = 0
 
     @classmethod
-    def of(cls, steps: np.ndarray, tried: int) -> "Shift":
+    def of(cls, steps: np.ndarray, tried: int) -> Shift:
         """The summary of (N, 2) measured steps, in metres east and north."""
         if not len(steps):
             return cls(tried=tried)

@@ -61,7 +61,7 @@ def ground_frame(points: np.ndarray, crs: CRS) -> np.ndarray:
     return np.stack([east.T, north.T], axis=1) / step
 
 
-def parse_crs(value: "CRS | str | int") -> CRS:
+def parse_crs(value: CRS | str | int) -> CRS:
     """A CRS from what a user gives: `EPSG:32633`, `32633`, WKT or a PROJ string."""
     try:
         with rasterio.Env():
@@ -81,7 +81,7 @@ def _equivalent(a: str, b: str) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _transformer(source: str, target: str) -> "pyproj.Transformer":
+def _transformer(source: str, target: str) -> pyproj.Transformer:
     import pyproj
 
     ends = pyproj.CRS(source).to_2d(), pyproj.CRS(target).to_2d()

@@ -42,7 +42,7 @@ def parse_range(value: Sequence[float] | str) -> tuple[float, float]:
     """The values that stand for black and white, from `LOW,HIGH` or a pair."""
     try:
         low, high = map(float, value.split(",") if isinstance(value, str) else value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         low = high = math.nan
     if not -math.inf < low < high < math.inf:
         raise InputError(

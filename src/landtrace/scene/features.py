@@ -37,13 +37,13 @@ class Features:
     def __len__(self) -> int:
         return len(self.geometries)
 
-    def take(self, rows: np.ndarray) -> "Features":
+    def take(self, rows: np.ndarray) -> Features:
         """The rows picked by an array of indices or a boolean mask."""
         rows = np.arange(len(self))[rows]
         table = self.table.take(rows) if self.table.num_columns else self.table
         return Features(self.geometries[rows], table, self.crs)
 
-    def to_crs(self, crs: CRS | None) -> "Features":
+    def to_crs(self, crs: CRS | None) -> Features:
         """The same rows in another CRS; unchanged when either CRS is unknown."""
         if crs is None or self.crs is None:
             return self

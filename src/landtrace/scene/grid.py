@@ -90,19 +90,19 @@ class Grid:
         ring = np.column_stack([np.r_[up, one, 1 - up, zero], np.r_[zero, up, one, 1 - up]])
         return self.to_world(ring * (self.width, self.height))
 
-    def window(self, window: Window) -> "Grid":
+    def window(self, window: Window) -> Grid:
         """The part of this grid in `window`, which may reach outside it."""
         transform = self.transform @ Affine.translation(window.col_off, window.row_off)
         return replace(
             self, transform=transform, width=int(window.width), height=int(window.height)
         )
 
-    def padded(self, pixels: int) -> "Grid":
+    def padded(self, pixels: int) -> Grid:
         """This grid with `pixels` more on every side."""
         size = self.width + 2 * pixels, self.height + 2 * pixels
         return self.window(Window(-pixels, -pixels, *size))
 
-    def scaled(self, factor: float, down: float | None = None) -> "Grid":
+    def scaled(self, factor: float, down: float | None = None) -> Grid:
         """The same ground and origin, in pixels `factor` times as wide (and `down` as high)."""
         down = down or factor
         size = self.declared_pixel_size
@@ -128,7 +128,7 @@ class Grid:
         bottom = max(min(window.row_off + window.height, self.height), top)
         return Window(left, top, right - left, bottom - top)
 
-    def window_of(self, other: "Grid") -> Window:
+    def window_of(self, other: Grid) -> Window:
         """The whole pixels of this grid around `other`, in any CRS. It may reach outside."""
         if same_crs(self.crs, other.crs):  # Asked for every read: four points are faster by hand.
             a, b, c, d, e, f = self.transform[:6]
@@ -146,12 +146,12 @@ class Grid:
         right, bottom = (math.ceil(max(axis) - TOLERANCE) for axis in zip(*ring, strict=True))
         return Window(left, top, max(right - left, 1), max(bottom - top, 1))
 
-    def overlaps(self, other: "Grid") -> bool:
+    def overlaps(self, other: Grid) -> bool:
         """Whether the two grids share any ground."""
         windows = self.clip(self.window_of(other)), other.clip(other.window_of(self))
         return all(window.width and window.height for window in windows)
 
-    def north_up(self) -> "Grid":
+    def north_up(self) -> Grid:
         """The same pixels, flipped and turned by right angles to lie nearest to north-up."""
         if self.crs is None:
             return self
@@ -164,7 +164,7 @@ class Grid:
             transform = transform @ Affine(1, 0, 0, 0, -1, height)
         return replace(self, transform=transform, width=width, height=height)
 
-    def at_resolution(self, metres: float | None) -> "Grid":
+    def at_resolution(self, metres: float | None) -> Grid:
         """The working grid: north-up, with pixels within 12% of `metres` (None: as they are).
 
         The scale is a simple fraction, so 32 of the new pixels are a whole number of the old, and

@@ -36,7 +36,7 @@ class _Runs(NamedTuple):
     first_z: np.ndarray
     last_z: np.ndarray
 
-    def of(self, kept: np.ndarray) -> "_Runs":
+    def of(self, kept: np.ndarray) -> _Runs:
         chosen = kept[self.region]
         return _Runs(*(part[chosen] for part in self))
 

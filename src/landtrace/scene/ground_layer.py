@@ -64,7 +64,7 @@ class Ground:
         return values
 
     @property
-    def _memo(self) -> "_Memo":
+    def _memo(self) -> _Memo:
         pid = os.getpid()  # a forked data loader must not share its parent's file
         return self._memos.get(pid) or self._memos.setdefault(pid, _Memo(self.workdir))
 

@@ -52,7 +52,7 @@ class Heights:
         """The paths that were given, by option."""
         return {role: path for role in _ROLES if (path := getattr(self, role))}
 
-    def by_stem(self, stems: Collection[str]) -> dict[str, "Heights"]:
+    def by_stem(self, stems: Collection[str]) -> dict[str, Heights]:
         """The heights of each tile of a batch, from folders whose files have the tiles' stems."""
         chosen = {role: _paired(path, stems) for role, path in self.files.items()}
         return {
@@ -60,7 +60,7 @@ class Heights:
             for stem in stems
         }
 
-    def for_stem(self, stem: str) -> "Heights":
+    def for_stem(self, stem: str) -> Heights:
         """The heights of one tile. For many, `by_stem` lists the folders only once."""
         return self.by_stem([stem])[stem]
 

@@ -83,7 +83,7 @@ class RasterKeys:
             valid &= np.isin(keys, self.palette, kind="sort")
         return Patch(keys[..., None], valid)
 
-    def over(self, grid: Grid, same_size: bool = False) -> "RasterKeys":
+    def over(self, grid: Grid, same_size: bool = False) -> RasterKeys:
         """These labels over an image, whose size they must have unless both are placed.
 
         With `same_size`, a world file without a CRS does not count as placed.

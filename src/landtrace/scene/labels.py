@@ -40,13 +40,13 @@ class Tally(NamedTuple):
     pixels: np.ndarray
 
     @classmethod
-    def of(cls, keys: np.ndarray) -> "Tally":
+    def of(cls, keys: np.ndarray) -> Tally:
         """Count a flat array. Labels come in long runs, so only the runs are sorted."""
         starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]][: len(keys)])
         return cls.merged([cls(keys[starts], np.diff(starts, append=len(keys)))])
 
     @classmethod
-    def merged(cls, tallies: Sequence["Tally"]) -> "Tally":
+    def merged(cls, tallies: Sequence[Tally]) -> Tally:
         """The sum of any number of tallies."""
         keys, pixels = map(np.concatenate, zip(*tallies, (np.empty(0, int),) * 2, strict=True))
         distinct, places = np.unique(keys.astype(np.int64), return_inverse=True)

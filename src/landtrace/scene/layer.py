@@ -18,7 +18,7 @@ class Patch(NamedTuple):
     valid: np.ndarray
 
     @classmethod
-    def empty(cls, shape: tuple[int, int], channels: int, dtype: DTypeLike) -> "Patch":
+    def empty(cls, shape: tuple[int, int], channels: int, dtype: DTypeLike) -> Patch:
         """A patch of zeros in which nothing is valid."""
         return cls(np.zeros((*shape, channels), dtype), np.zeros(shape, bool))
 

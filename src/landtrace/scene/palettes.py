@@ -38,7 +38,7 @@ class Look:
     name: str | None = None
     color: str | None = None
 
-    def over(self, other: "Look") -> "Look":
+    def over(self, other: Look) -> Look:
         """This look, with its gaps filled from another."""
         code = other.code if self.code is None else self.code
         return Look(code, self.name or other.name, self.color or other.color)

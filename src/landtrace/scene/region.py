@@ -27,7 +27,7 @@ class Region:
     @classmethod
     def over(
         cls, grid: Grid, polygons: np.ndarray, crs: CRS | None, paths: tuple[str, ...] = ()
-    ) -> "Region | None":
+    ) -> Region | None:
         """The parts of valid polygons that lie near `grid`, in its CRS; None if none meets it."""
         # Cut first: a country's outline has no place in a town's projection.
         near = cls(polygons, crs)._near(grid.padded(max(grid.shape) // 16 + 1))

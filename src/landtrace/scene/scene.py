@@ -32,7 +32,7 @@ class Scene:
     image: Layer
     before: Layer | None = None
     height: Layer | None = None
-    aoi: "Region | None" = None
+    aoi: Region | None = None
 
     def __post_init__(self) -> None:
         for name in ("before", "height"):
@@ -55,7 +55,7 @@ class Scene:
         return digest(*(part and part.fingerprint for part in self._parts))
 
     @property
-    def _parts(self) -> "tuple[Layer | Region | None, ...]":
+    def _parts(self) -> tuple[Layer | Region | None, ...]:
         return self.image, self.before, self.height, self.aoi
 
     def working_grid(self, pixel_size_m: float | None) -> Grid:

@@ -34,7 +34,7 @@ def fetch(url: str, offset: int, size: int | None) -> bytes:
     return _get(url, f"{offset}-{offset + size - 1 if size else ''}").content
 
 
-def _get(url: str, span: str) -> "requests.Response":
+def _get(url: str, span: str) -> requests.Response:
     import requests
 
     guard_secrets(url)
@@ -53,7 +53,7 @@ def _get(url: str, span: str) -> "requests.Response":
 
 
 @cache
-def _session(process: int) -> "requests.Session":
+def _session(process: int) -> requests.Session:
     """Open connections, which a forked child must not share."""
     import requests
 

@@ -16,7 +16,7 @@ class Confusion:
         self.counts = np.zeros((classes, classes), np.int64)
 
     @classmethod
-    def of(cls, counts: np.ndarray) -> "Confusion":
+    def of(cls, counts: np.ndarray) -> Confusion:
         """The matrix with these counts."""
         confusion = cls(len(counts))
         confusion.counts += counts
@@ -84,7 +84,7 @@ class Confusion:
         chance = _ratio(self.true, self.total) @ _ratio(self.predicted, self.total)
         return float(_ratio(self.accuracy - chance, 1 - chance))
 
-    def one_against_rest(self, index: int) -> "Confusion":
+    def one_against_rest(self, index: int) -> Confusion:
         """The two-class matrix of all other classes (0) and this one (1)."""
         sides = np.eye(2, dtype=np.int64)[(np.arange(len(self.counts)) == index).astype(int)]
         return Confusion.of(sides.T @ self.counts @ sides)

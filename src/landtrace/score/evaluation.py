@@ -88,7 +88,9 @@ class Evaluation:
         rows.append(["mean, overall", *means, f"{self.pixels:,}"])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for name, *cells in rows:
-            yield "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+            yield "  ".join(
+                [name.ljust(widths[0]), *map(str.rjust, cells, widths[1:], strict=True)]
+            )
         if not all(each.in_mean for each in self.classes):
             yield "* not in the means"
 

@@ -77,7 +77,7 @@ class ObjectTally:
     in_metres: bool
 
     @classmethod
-    def joined(cls, tallies: Sequence["ObjectTally"]) -> "ObjectTally":
+    def joined(cls, tallies: Sequence[ObjectTally]) -> ObjectTally:
         """The objects of all the scenes together."""
         return cls(
             np.concatenate([each.matches for each in tallies]),

@@ -1,11 +1,10 @@
 """Batches of augmented crops. A batch is a function of the seed and its number alone."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 
 import cv2
@@ -70,14 +69,9 @@ class Crops:
 
     def batches(self, size: int, first: int, stride: int, threads: int) -> Iterator[Planes]:
         """Batches `first`, `first + stride` and so on for ever, made ahead on threads."""
-        load = lru_cache(self.resident + size)(self._load)
+        make = partial(self.batch, size=size, load=lru_cache(self.resident + size)(self._load))
         with ThreadPoolExecutor(threads, "crops") as workers:
-            numbers = count(first, stride)
-            jobs = (workers.submit(self.batch, number, size, load) for number in numbers)
-            ahead = deque(next(jobs) for _ in range(threads + 1))
-            while True:
-                yield ahead.popleft().result()
-                ahead.append(next(jobs))
+            yield from workers.map(make, count(first, stride), buffersize=threads)
 
     def batch(self, number: int, size: int, load: Callable[[int], Planes] | None = None) -> Planes:
         """`size` crops, stacked."""

@@ -25,7 +25,7 @@ class Outlines:
         """The number of buildings."""
         return int(self.owner.max(initial=-1)) + 1
 
-    def select(self, chosen: np.ndarray) -> "Outlines":
+    def select(self, chosen: np.ndarray) -> Outlines:
         """Only the rings of a boolean mask, with their buildings numbered afresh."""
         kept = self.rings.spread(chosen)
         renumbered = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)

@@ -14,7 +14,7 @@ class Rings:
     sizes: np.ndarray
 
     @classmethod
-    def of(cls, ring: np.ndarray, count: int) -> "Rings":
+    def of(cls, ring: np.ndarray, count: int) -> Rings:
         """The layout of items with these ascending ring numbers."""
         return cls(np.bincount(ring, minlength=count))
 

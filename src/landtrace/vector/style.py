@@ -39,7 +39,7 @@ class Style:
     outlined: bool = True
 
     @classmethod
-    def of_classes(cls, legend: Iterable[LandClass]) -> "Style":
+    def of_classes(cls, legend: Iterable[LandClass]) -> Style:
         """The style of a land-cover layer. It has no outlines, which would show the cuts."""
         return cls("class", tuple((c.code, c.name, c.color) for c in legend), outlined=False)
 

@@ -41,7 +41,7 @@ class Walls:
     end: np.ndarray
     rings: Rings
 
-    def take(self, chosen: np.ndarray) -> "Walls":
+    def take(self, chosen: np.ndarray) -> Walls:
         """The walls at ascending indices, or of a boolean mask."""
         fields = (self.centre, self.heading, self.weight, self.begin, self.end)
         centre, heading, weight, begin, end = (values[chosen] for values in fields)
