@@ -46,7 +46,7 @@ def test_opencv_agrees_with_gdal(tmp_path, fell_back, name, factor):
     values, valid = open_raster(path).read(grid)
     assert fell_back and not any(fell_back)
     assert valid.all()
-    assert np.abs(values.astype(int) - plain.read(grid).values).mean() < 1.5
+    assert np.abs(values.astype(int) - plain.read(grid).values).mean() <= (1.5 if factor > 1 else 0)
 
 
 def test_bands_masks_and_ranges_still_apply(tmp_path):

@@ -1,6 +1,6 @@
 """Colour JPEG, in a GeoTIFF or a small file of its own, decoded by OpenCV.
 
-OpenCV has libjpeg-turbo, which is over twice as fast as the libjpeg in rasterio's wheels.
+GDAL gives the same pixels, but takes twice as long at a reduction, and must open each small file.
 """
 
 from pathlib import Path
