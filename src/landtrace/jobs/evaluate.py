@@ -18,7 +18,7 @@ from landtrace.scene.classes import LandClass
 from landtrace.scene.features import vector_info
 from landtrace.scene.labels import Labels
 from landtrace.scene.legend import folded, parse_ignore
-from landtrace.scene.source import display_name
+from landtrace.scene.source import display_name, releasing_files
 from landtrace.score.counting import Counter, Counts
 from landtrace.score.evaluation import Evaluation, pixel_scores
 from landtrace.score.notes import (
@@ -52,7 +52,7 @@ def evaluate(
     """
     options = Options(**shared)
     named = None if protocol is None else named_protocol(protocol)
-    with quietly(options.quiet), _work(options) as work:
+    with quietly(options.quiet), releasing_files(), _work(options) as work:
         pairs, notes = pair_files(prediction, truth, named, options.declared)
         sides = _sides(prediction, truth, pairs, class_field, ignore, options)
         reader = Reader(work)

@@ -16,7 +16,7 @@ from landtrace.model.card import Task
 from landtrace.model.folder import BUNDLED, CARD_FILE, bundled_names, open_model
 from landtrace.progress import quietly
 from landtrace.scene.features import is_vector
-from landtrace.scene.source import display_name, is_remote, release_files
+from landtrace.scene.source import display_name, is_remote, releasing_files
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,8 @@ def inspect(
 
     if not paths:
         return Inspection([describe_model(name, opened) for name, opened in models.items()])
-    try:
-        with quietly(settings.quiet):
-            findings = [_or_unreadable(describe, path) for path in paths]
-    finally:
-        release_files()
+    with quietly(settings.quiet), releasing_files():
+        findings = [_or_unreadable(describe, path) for path in paths]
     if all(finding.kind == "unreadable" for finding in findings):
         raise InputError(findings[0].problems[0].message)
     _check_overlaps(findings)

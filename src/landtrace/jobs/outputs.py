@@ -13,7 +13,7 @@ from landtrace.predict.store import holds_blocks
 from landtrace.predict.work import Work
 from landtrace.progress import quietly, task
 from landtrace.scene.cache import piece_cache
-from landtrace.scene.source import release_files
+from landtrace.scene.source import releasing_files
 from landtrace.vector.formats import VECTOR_FORMATS, companions, is_our_style
 
 RASTER_FORMATS = (".tif", ".tiff")
@@ -189,7 +189,7 @@ def _start_work(folder: Path, options: Options) -> Iterator[Work]:
 
             cluster = stack.enter_context(Cluster(options.scheduler))
         piece_cache().folder = folder
-        stack.callback(release_files)
+        stack.enter_context(releasing_files())
         settings = options.thread_count, options.memory_mb, options.device, options.numerics
         yield stack.enter_context(Work(folder, *settings, cluster))
 

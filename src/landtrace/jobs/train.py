@@ -17,6 +17,7 @@ from landtrace.nets import READS_HEIGHT, check_options
 from landtrace.progress import quietly, say
 from landtrace.scene.height import Heights
 from landtrace.scene.layer import digest
+from landtrace.scene.source import releasing_files
 from landtrace.training import design
 from landtrace.training.dataset import Dataset, open_dataset
 from landtrace.training.run import REPORT_FILE, Run
@@ -106,7 +107,11 @@ def train(
     file = None if encoder_weights is None else Path(encoder_weights).expanduser()
     read = [*(each.weights for each in (base, guide) if each), file]
 
-    with quietly(settings.quiet), _model_folder(output, settings, read) as (staged, work):
+    with (
+        quietly(settings.quiet),
+        _model_folder(output, settings, read) as (staged, work),
+        releasing_files(),
+    ):
         like = base or guide
         dataset = open_dataset(
             task,

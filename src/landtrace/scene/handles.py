@@ -1,5 +1,6 @@
 """Open GDAL datasets: a bounded pool shared by threads, with retries and plain errors."""
 
+import atexit
 import os
 import re
 import threading
@@ -122,6 +123,7 @@ def with_dataset[T](
         time.sleep(pauses.pop(0))
 
 
+@atexit.register  # Left to the interpreter's last moments, rasterio prints an error for each.
 def close_idle() -> None:
     """Close every pooled dataset, so that its file can be moved or deleted."""
     _pool().trim(0)

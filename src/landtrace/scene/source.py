@@ -1,5 +1,8 @@
 """Opening a file, a URL or a folder of sheets as a layer of its raw values."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from landtrace.errors import InputError
 from landtrace.scene.cache import empty_cache
 from landtrace.scene.declared import Declared
@@ -20,6 +23,7 @@ __all__ = [
     "open_raster",
     "raster_files",
     "release_files",
+    "releasing_files",
 ]
 
 
@@ -41,6 +45,15 @@ def release_files() -> None:
     """Close the files and free the pixels kept from reading. Layers stay usable."""
     close_idle()
     empty_cache()
+
+
+@contextmanager
+def releasing_files() -> Iterator[None]:
+    """For a whole job, so that the user can move or delete its inputs however it ends."""
+    try:
+        yield
+    finally:
+        release_files()
 
 
 def _all_channels(header: Header) -> Channels:
