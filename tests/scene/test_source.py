@@ -252,3 +252,13 @@ def test_a_crs_with_no_transform_places_nothing(tmp_path):
 def test_metres_tagged_as_degrees_are_refused(tmp_path):
     with pytest.raises(InputError, match="--input-crs"):
         open_raster(write_raster(tmp_path / "a.tif", texture(64), crs="EPSG:4326"))
+
+
+@pytest.mark.parametrize(("image", "others"), [("Ortho.tif", 0), ("ortho.tif", 1001)])
+def test_a_world_file_is_found_in_another_case_or_a_crowded_folder(tmp_path, image, others):
+    for number in range(others):
+        (tmp_path / f"{number}.txt").touch()
+    path = write_raster(tmp_path / image, texture(64), transform=None, crs=None)
+    (tmp_path / "ortho.tfw").write_text("0.5\n0\n0\n-0.5\n500000.25\n4999999.75\n")
+    grid = open_raster(path, Declared(crs="EPSG:32633")).grid
+    assert grid.transform[:6] == (0.5, 0, 500000, 0, -0.5, 5000000)

@@ -7,9 +7,11 @@ import threading
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, lru_cache
+from itertools import islice
+from pathlib import Path
 
 import rasterio
 from rasterio._err import CPLE_BaseError
@@ -26,10 +28,11 @@ GDAL_CACHE_BYTES = 24 * 2**20
 # Seconds to wait before each new try of a remote read.
 RETRY_PAUSES = (0.0, 0.0, 0.1, 0.1, 0.2, 0.2, 0.5, 0.5, 1.0, 2.0, 4.0, 8.0)
 
-_LOCAL_OPTIONS = {
-    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # Else each of 5,000 sheets lists the folder.
-    "GTIFF_DIRECT_IO": "YES",  # Uncompressed strips are then read by window.
-}
+# GDAL lists a folder to find sidecars whatever their case, and gives up after so many names.
+_MOST_LISTED = 1000
+
+_LOCAL_OPTIONS = {"GTIFF_DIRECT_IO": "YES"}  # Uncompressed strips are then read by window.
+_CROWDED_OPTIONS = _LOCAL_OPTIONS | {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE"}
 _REMOTE_OPTIONS = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
     "GDAL_HTTP_CONNECTTIMEOUT": "20",
@@ -98,7 +101,7 @@ def with_dataset[T](
     if remote:
         guard_secrets(path)
     pauses = list(RETRY_PAUSES if remote else ())
-    options = _REMOTE_OPTIONS if remote else _LOCAL_OPTIONS
+    options = _REMOTE_OPTIONS if remote else _options_in(Path(path).parent)
     threads = {"GDAL_NUM_THREADS": "1"} if decode_alone.get() else {}
     while True:
         dataset = _pool().take(keep_as) if keep_as else None
@@ -127,6 +130,15 @@ def with_dataset[T](
 def close_idle() -> None:
     """Close every pooled dataset, so that its file can be moved or deleted."""
     _pool().trim(0)
+
+
+@lru_cache
+def _options_in(folder: Path) -> dict[str, str]:
+    """Spares each of 5,000 sheets a listing that GDAL would give up."""
+    with suppress(OSError), os.scandir(folder) as names:
+        if next(islice(names, _MOST_LISTED, None), None):
+            return _CROWDED_OPTIONS
+    return _LOCAL_OPTIONS
 
 
 @cache
