@@ -262,3 +262,16 @@ def test_a_world_file_is_found_in_another_case_or_a_crowded_folder(tmp_path, ima
     (tmp_path / "ortho.tfw").write_text("0.5\n0\n0\n-0.5\n500000.25\n4999999.75\n")
     grid = open_raster(path, Declared(crs="EPSG:32633")).grid
     assert grid.transform[:6] == (0.5, 0, 500000, 0, -0.5, 5000000)
+
+
+def test_a_folder_that_was_crowded_in_one_job_is_judged_anew_in_the_next(tmp_path):
+    others = [tmp_path / f"{number}.txt" for number in range(1001)]
+    for other in others:
+        other.touch()
+    open_raster(write_raster(tmp_path / "first.tif", texture(64)))
+    release_files()
+    for other in others:
+        other.unlink()
+    path = write_raster(tmp_path / "Ortho.tif", texture(64), transform=None, crs=None)
+    (tmp_path / "ortho.tfw").write_text("0.5\n0\n0\n-0.5\n500000.25\n4999999.75\n")
+    assert open_raster(path, Declared(crs="EPSG:32633")).grid.transform.a == 0.5

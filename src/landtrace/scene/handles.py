@@ -130,6 +130,7 @@ def with_dataset[T](
 def close_idle() -> None:
     """Close every pooled dataset, so that its file can be moved or deleted."""
     _pool().trim(0)
+    _options_in.cache_clear()  # A folder may hold other files by the next job.
 
 
 @lru_cache
