@@ -21,10 +21,10 @@ from landtrace.scene.labels import Labels, Tally, with_legend
 from landtrace.scene.layer import digest
 from landtrace.scene.legend import Rules, parse_ignore
 from landtrace.scene.source import Declared, batch_files, display_name, is_remote, raster_files
+from landtrace.scene.usual_colours import with_usual_colours
 from landtrace.training import findings
 from landtrace.training.benchmarks import find_benchmark, recognise
 from landtrace.training.cells import Cell, pieces, plan, survey, with_context
-from landtrace.training.colours import with_usual_colours
 from landtrace.training.example import Example, Labelled
 from landtrace.training.layouts import HEIGHT_ROLES, Layout, Tile, find_layout, pair
 from landtrace.training.mapped_area import mapped_area

@@ -1,6 +1,6 @@
 from landtrace.scene.classes import LandClass
 from landtrace.scene.palettes import default_color
-from landtrace.training.colours import with_usual_colours
+from landtrace.scene.usual_colours import with_usual_colours
 
 
 def colours(*names, **given):
