@@ -117,6 +117,37 @@ def test_a_feature_that_gdal_would_skip_is_refused(tmp_path, suffix, kind):
         read_features(write_geojson(path, [{}, {"type": kind}, {}]))
 
 
+RING = [[0, 0], [1, 0], [1, 1], [0, 0]]
+
+
+@pytest.mark.filterwarnings("ignore:Unsupported geometry type")
+@pytest.mark.parametrize("suffix", [".geojson", ".geojsonl", ".geojsons"])
+@pytest.mark.parametrize("bounds", [None, (0, 0, 1, 1)])
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        {"type": "Polygon", "coordinates": [[[str(x), str(y)] for x, y in RING]]},
+        {"type": "Polygon", "coordinates": [[[x, y, None] for x, y in RING]]},
+        {"type": "Polygon", "coordinates": RING},
+        {"type": "MultiPolygon", "coordinates": [RING]},
+        json.dumps({"type": "Polygon", "coordinates": [RING]}),
+    ],
+)
+def test_a_shape_that_gdal_would_blank_is_refused(tmp_path, suffix, bounds, geometry):
+    path = write_geojson(tmp_path / f"a{suffix}", [{}, {"geometry": geometry}, {"geometry": None}])
+    with pytest.raises(InputError, match="has 3 features, and the geometry of 1 cannot be read"):
+        read_features(path, bounds=bounds)
+
+
+@pytest.mark.filterwarnings("ignore:Non closed ring")
+@pytest.mark.parametrize("suffix", [".geojson", ".geojsonl", ".geojsons"])
+@pytest.mark.parametrize("rings", [None, [], [[]], [RING[:1]], [RING[:2]]])
+def test_a_shape_written_with_no_area_is_a_row(tmp_path, suffix, rings):
+    rows = [{}, {"geometry": {"type": "Polygon", "coordinates": rings}}]
+    first, second = repair(read_features(write_geojson(tmp_path / f"a{suffix}", rows)).geometries)
+    assert (first.area, second) == (1, None)
+
+
 @pytest.mark.parametrize("suffix", [".shp", ".dbf", ".fgb"])
 @pytest.mark.parametrize("bounds", [None, shapely.total_bounds(BOXES).tolist()])
 def test_a_file_cut_short_is_refused(tmp_path, suffix, bounds):

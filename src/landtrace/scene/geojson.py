@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 _GEOMETRY = re.compile(rb'"geometry"\s*:\s*[{n]')
+_MEMBER = re.compile(rb'"geometry"\s*:')
+_BLANK = re.compile(rb'"(geometry|geometries|coordinates)"\s*:\s*(null|""|\{\s*\}|[][\s]+[,}])')
 _NUMBER_ID = re.compile(rb'"id"\s*:\s*(\d{1,18})\s*[,}]')
 _ISO = re.compile(
     r"(?P<day>\d{4}-\d\d-\d\d)?T?(?P<time>\d\d:\d\d:\d\d(\.\d{1,3})?)?(?P<zone>Z|[+-]\d\d:\d\d)?"
@@ -38,6 +40,13 @@ def count_sequence(path: Path) -> int:
     with _mapped(path) as text:
         record = rb"\x1e\s*[^\s\x1e]" if text[:1] == b"\x1e" else rb"\S[^\n]*"
         return sum(1 for _ in re.finditer(record, text))
+
+
+def count_blank(path: Path, count: int) -> int:
+    """How many of the `count` features are written with no geometry, or an empty one, at most."""
+    with _mapped(path) as text:
+        blank, members = (sum(1 for _ in each.finditer(text)) for each in (_BLANK, _MEMBER))
+    return blank + max(0, count - members)
 
 
 def has_number_ids(path: Path, count: int) -> bool:

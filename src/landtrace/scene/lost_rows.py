@@ -5,7 +5,7 @@ from pathlib import Path
 
 from landtrace.errors import InputError
 from landtrace.scene.flatgeobuf import has_last_row
-from landtrace.scene.geojson import count_collection, count_sequence
+from landtrace.scene.geojson import count_blank, count_collection, count_sequence
 
 
 def check_whole(path: Path, driver: str, found: int) -> None:
@@ -30,6 +30,16 @@ def check_count(name: str, driver: str, held: int, found: int) -> None:
         raise InputError(
             f"{name} has {held:,} features, and only {found:,} can be read. Check that each is "
             'whole and has "type": "Feature", spelt just so.'
+        )
+
+
+def check_shapes(path: Path, count: int, blank: int) -> None:
+    """Refuse GeoJSON that gave more `blank` rows than it holds. GDAL blanks a malformed shape."""
+    if blank and (lost := blank - count_blank(path, count)) > 0:
+        raise InputError(
+            f"{path} has {count:,} features, and the geometry of {lost:,} cannot be read. Check "
+            "that no geometry or coordinate is in quotes, that no coordinate is null, and that "
+            "the brackets are as deep as the geometry's type needs."
         )
 
 

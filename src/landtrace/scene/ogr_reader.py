@@ -16,9 +16,9 @@ from landtrace.errors import InputError
 from landtrace.scene.crs import on_earth
 from landtrace.scene.flatgeobuf import time_types
 from landtrace.scene.geojson import has_false_dates, has_number_ids
-from landtrace.scene.lost_rows import check_count, check_whole
+from landtrace.scene.lost_rows import check_count, check_shapes, check_whole
 from landtrace.scene.ogr_names import ogr_name
-from landtrace.scene.vector_file import Bounds, VectorInfo, at_least_one, suffix
+from landtrace.scene.vector_file import Bounds, VectorInfo, at_least_one, rows_near, suffix
 from landtrace.wording import without_secrets
 
 # Keys of a field's metadata.
@@ -58,7 +58,7 @@ def describe(path: str | Path, columns: Sequence[str]) -> VectorInfo:
         crs = None  # A GeoPackage's "undefined Cartesian" system
     count, fields, driver = info["features"], tuple(info["fields"]), info["driver"]
     fid_column = info["fid_column"] or None
-    if Path(path).is_file() and suffix(path) != ".zip":
+    if _is_plain_file(path):
         check_whole(Path(path), driver, count)
         named = any(name.casefold() == "id" for name in fields)
         if driver.startswith("GeoJSON") and not named and has_number_ids(Path(path), count):
@@ -72,8 +72,11 @@ def batches(
     """The geometries and the named fields, `size` rows at a time."""
     import pyogrio
 
-    fields, rows = [name for name in names if name in info.fields], 0
-    with ogr_name(path) as file, _stream(file, info, fields, bounds, size) as (meta, reader):
+    fields, rows, blank = [name for name in names if name in info.fields], 0, 0
+    # GDAL parses all of a GeoJSON file anyway, and its filter would hide the rows that it lost.
+    geojson = info.driver.startswith("GeoJSON")
+    area = None if geojson else bounds
+    with ogr_name(path) as file, _stream(file, info, fields, area, size) as (meta, reader):
         for table in map(_with_codes, at_least_one(reader, reader.schema)):
             table.validate(full=True)  # Text in another encoding than the file declares
             fids = table.column(0)
@@ -85,10 +88,20 @@ def batches(
             table = table.remove_column(0)
             if info.fid_column in names and info.fid_column not in fields:
                 table = table.add_column(0, info.fid_column, fids)
-            rows += len(stored)
-            yield shapely.from_wkb(stored, on_invalid="fix"), table.select(names)
-    if bounds is None:
+            shapes = shapely.from_wkb(stored, on_invalid="fix")
+            rows += len(shapes)
+            if geojson:
+                blank += int((~stored.astype(bool) | shapely.is_empty(shapes)).sum())
+                shapes, table = rows_near(shapes, table, bounds)
+            yield shapes, table.select(names)
+    if area is None:
         check_count(without_secrets(str(path)), info.driver, info.count, rows)
+    if geojson and _is_plain_file(path):
+        check_shapes(Path(path), info.count, blank)
+
+
+def _is_plain_file(path: str | Path) -> bool:
+    return Path(path).is_file() and suffix(path) != ".zip"
 
 
 @contextmanager

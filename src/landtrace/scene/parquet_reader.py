@@ -11,7 +11,7 @@ import shapely
 from rasterio.crs import CRS
 
 from landtrace.errors import InputError
-from landtrace.scene.vector_file import Bounds, VectorInfo, at_least_one
+from landtrace.scene.vector_file import Bounds, VectorInfo, at_least_one, rows_near
 from landtrace.wording import without_secrets
 
 
@@ -53,9 +53,7 @@ def batches(
     stored = file.iter_batches(size, columns=[*names, column])
     for table in map(_without_views, at_least_one(stored, file.schema_arrow)):
         geometries = shapely.from_wkb(table[column].to_numpy(), on_invalid="fix")
-        if bounds is not None:
-            near = shapely.intersects(shapely.envelope(geometries), shapely.box(*bounds))
-            geometries, table = geometries[near], table.filter(near)
+        geometries, table = rows_near(geometries, table, bounds)
         yield geometries, table.select(names).replace_schema_metadata()
 
 

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+import shapely
 from rasterio.crs import CRS
 
 from landtrace.wording import without_secrets
@@ -37,3 +39,13 @@ def at_least_one(batches: Iterator[pa.RecordBatch], schema: pa.Schema) -> Iterat
         yield pa.Table.from_batches([batch])
     if empty:
         yield schema.empty_table()
+
+
+def rows_near(
+    geometries: np.ndarray, table: pa.Table, bounds: Bounds | None
+) -> tuple[np.ndarray, pa.Table]:
+    """The rows whose boxes touch `bounds`, or all if there are none."""
+    if bounds is None:
+        return geometries, table
+    near = shapely.intersects(shapely.envelope(geometries), shapely.box(*bounds))
+    return geometries[near], table.filter(near)
