@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median
 
 import scenes
-from harness import Bench, Timing, child, landtrace, main, row, timed, typical
+from harness import Bench, Command, Timing, child, landtrace, main, row, timed, typical
 
 AVX2 = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
@@ -36,6 +36,14 @@ def _compare(name: str, timing: Timing, base: Timing, of: str = "the raster") ->
     row(name, *timing.cells, f"{timing.seconds / base.seconds:.2f}x {of}")
 
 
+def _in_turns[Name](
+    bench: Bench, commands: dict[Name, Command], env: dict[str, str] | None = None
+) -> dict[Name, list[Timing]]:
+    """Each command's runs. A machine whose pace drifts then slows them all alike."""
+    rounds = [{n: timed(each, env) for n, each in commands.items()} for _ in range(bench.repeats)]
+    return {name: [each[name] for each in rounds] for name in commands}
+
+
 def _outputs(bench: Bench, env: dict[str, str] | None = None, cap: str = "") -> Timing:
     """Print each output beside the raster, whose timing is returned."""
     image, later = scenes.town(bench, bench.size), scenes.later_town(bench, bench.size)
@@ -50,13 +58,11 @@ def _outputs(bench: Bench, env: dict[str, str] | None = None, cap: str = "") -> 
         for name, to in outputs.items()
     }
     jobs["`change` to a raster"] = bench.job("change", image, later, *model, to="change.tif")
-    # In turns, so that a machine whose pace drifts slows them all alike.
-    commands = limits | jobs
-    rounds = [{n: timed(each, env) for n, each in commands.items()} for _ in range(bench.repeats)]
-    alone = {name: median(float(each[name].printed) for each in rounds) for name in limits}
+    runs = _in_turns(bench, limits | jobs, env)
+    alone = {name: median(float(each.printed) for each in runs[name]) for name in limits}
     for name, seconds in alone.items():
         row(name + cap, f"{seconds:.2f}", "", "")
-    (name, raster), *others = ((n, typical([each[n] for each in rounds])) for n in jobs)
+    (name, raster), *others = ((n, typical(runs[n])) for n in jobs)
     _compare(name + cap, raster, Timing(sum(alone.values()), 0), "those two")
     for name, timing in others:
         _compare(name + cap, timing, raster)
@@ -85,14 +91,15 @@ def geodeep(bench: Bench) -> None:
 
 
 def height(bench: Bench) -> None:
-    def run(heights: str | None) -> Timing:
-        arguments = scenes.landcover_job(bench, bench.size, heights)
-        return bench.median(bench.job(*arguments, to="out.tif"))
-
-    plain = run(None)
+    jobs = {
+        kind: bench.job(*scenes.landcover_job(bench, bench.size, kind), to=f"{kind}.tif")
+        for kind in (None, "ndsm", "dsm")
+    }
+    timings = {kind: typical(runs) for kind, runs in _in_turns(bench, jobs).items()}
+    plain = timings.pop(None)
     row("`landcover`, a model without height", *plain.cells, "")
-    for kind in ("ndsm", "dsm"):
-        _compare(f"`landcover --{kind}`", run(kind), plain, "that without")
+    for kind, timing in timings.items():
+        _compare(f"`landcover --{kind}`", timing, plain, "that without")
 
 
 if __name__ == "__main__":
