@@ -31,7 +31,8 @@ def write_vector(path, geometries, fields=None, *, crs=CRS, layer=None):
         geo = {"version": "1.1.0", "primary_column": "geom", "columns": {"geom": column}}
         pyarrow.parquet.write_table(table.replace_schema_metadata({"geo": json.dumps(geo)}), path)
     else:
-        kind = "Polygon" if path.suffix == ".shp" else "Unknown"
+        kind = "Polygon" if path.suffix in (".shp", ".gdb") else "Unknown"
+        driver = "OpenFileGDB" if path.suffix == ".gdb" else None
         options = {"geometry_name": "geom", "geometry_type": kind, "crs": crs and str(crs)}
-        pyogrio.write_arrow(table, path, layer=layer, **options)
+        pyogrio.write_arrow(table, path, layer=layer, driver=driver, **options)
     return path

@@ -19,6 +19,9 @@ MAX_CLASSES = 255
 MAX_LABEL_POLYGONS = 2_000_000
 MAX_LABEL_BYTES = 300 * 2**20
 
+# The layers in a zip, which are unpacked into the temporary folder.
+MAX_UNZIPPED_BYTES = 20 * 2**30
+
 # How many times coarser than a model's resolution imagery may be.
 MAX_ENLARGEMENT = 4
 

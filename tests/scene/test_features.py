@@ -128,6 +128,9 @@ RING = [[0, 0], [1, 0], [1, 1], [0, 0]]
     [
         {"type": "Polygon", "coordinates": [[[str(x), str(y)] for x, y in RING]]},
         {"type": "Polygon", "coordinates": [[[x, y, None] for x, y in RING]]},
+        {"type": "Polygon", "coordinates": [RING, [[str(x), y] for x, y in RING]]},
+        {"coordinates": [[RING], [[[x, y, None] for x, y in RING]]], "type": "MultiPolygon"},
+        {"type": "MultiPolygon", "coordinates": [[RING], [[*RING[:2], [None, 1], RING[0]]]]},
         {"type": "Polygon", "coordinates": RING},
         {"type": "MultiPolygon", "coordinates": [RING]},
         json.dumps({"type": "Polygon", "coordinates": [RING]}),
@@ -137,6 +140,13 @@ def test_a_shape_that_gdal_would_blank_is_refused(tmp_path, suffix, bounds, geom
     path = write_geojson(tmp_path / f"a{suffix}", [{}, {"geometry": geometry}, {"geometry": None}])
     with pytest.raises(InputError, match="has 3 features, and the geometry of 1 cannot be read"):
         read_features(path, bounds=bounds)
+
+
+@pytest.mark.filterwarnings("ignore:.*too many members")
+def test_a_null_measure_and_a_field_named_coordinates_are_not_malformed(tmp_path):
+    shape = {"coordinates": [[[x, y, 0, None] for x, y in RING]], "type": "Polygon"}
+    rows = [{"geometry": shape, "properties": {"coordinates": ["1", None]}}]
+    assert read_features(write_geojson(tmp_path / "a.geojson", rows)).geometries[0].area == 0.5
 
 
 @pytest.mark.filterwarnings("ignore:Non closed ring")

@@ -14,16 +14,13 @@ from rasterio.errors import CRSError
 from landtrace.errors import InputError
 from landtrace.scene import ogr_reader, parquet_reader
 from landtrace.scene.crs import parse_crs, same_crs, transform_points
-from landtrace.scene.vector_file import Bounds, VectorInfo, suffix
+from landtrace.scene.vector_file import OGR_SUFFIXES, Bounds, VectorInfo, suffix
+from landtrace.scene.zipped import layer_files
 from landtrace.wording import without_secrets
 
 BATCH_SIZE = 16_384
 PARQUET_SUFFIXES = (".parquet", ".geoparquet")
-VECTOR_SUFFIXES = (
-    *PARQUET_SUFFIXES,
-    *(".gpkg", ".geojson", ".json", ".geojsonl", ".geojsons", ".fgb", ".shp", ".zip"),
-    *(".gdb", ".gml", ".kml", ".kmz", ".sqlite", ".tab", ".mif"),
-)
+VECTOR_SUFFIXES = (*PARQUET_SUFFIXES, *OGR_SUFFIXES, ".zip")
 
 
 @dataclass(frozen=True)
@@ -59,11 +56,11 @@ def vector_info(path: str | Path, columns: Sequence[str] = ()) -> VectorInfo:
     """Describe a file's one polygon layer, and check that it has the `columns`."""
     if "://" not in str(path) and not Path(path).exists():
         raise InputError(f"{path}: no such file. Check the path.")
-    with _reading(path):
+    with layer_files(path) as files, _reading(path):
         info = (
             parquet_reader.describe(path)
             if _is_parquet(path)
-            else ogr_reader.describe(path, columns)
+            else ogr_reader.describe(without_secrets(str(path)), files, columns)
         )
     for column in columns:
         if column not in info.fields and column != info.fid_column:
@@ -94,10 +91,12 @@ def iter_features(
     names = list(info.fields if columns is None else columns)
     if keep_fid and info.fid_column and info.fid_column not in names:
         names.insert(0, info.fid_column)
-    with _reading(path):
+    with layer_files(path) as files, _reading(path):
         layer_crs = info.crs or (parse_crs(crs) if crs else None)
         reader = parquet_reader if _is_parquet(path) else ogr_reader
-        for geometries, table in reader.batches(path, info, names, bounds, BATCH_SIZE):
+        for geometries, table in reader.batches(
+            files[info.member], info, names, bounds, BATCH_SIZE
+        ):
             yield Features(geometries, table, layer_crs)
 
 

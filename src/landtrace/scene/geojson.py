@@ -14,6 +14,9 @@ import pyarrow as pa
 _GEOMETRY = re.compile(rb'"geometry"\s*:\s*[{n]')
 _MEMBER = re.compile(rb'"geometry"\s*:')
 _BLANK = re.compile(rb'"(geometry|geometries|coordinates)"\s*:\s*(null|""|\{\s*\}|[][\s]+[,}])')
+_UP_TO_A_QUOTE = re.compile(rb'"geometry"\s*:\s*\{[^{}]*?"coordinates"\s*:([^"]*+)')
+# A fourth may be null: that is how ArcGIS writes a point with no measure.
+_NULL_AMONG_THREE = re.compile(rb"\[(?:[^][,]*+,){0,2}\s*null")
 _NUMBER_ID = re.compile(rb'"id"\s*:\s*(\d{1,18})\s*[,}]')
 _ISO = re.compile(
     r"(?P<day>\d{4}-\d\d-\d\d)?T?(?P<time>\d\d:\d\d:\d\d(\.\d{1,3})?)?(?P<zone>Z|[+-]\d\d:\d\d)?"
@@ -47,6 +50,17 @@ def count_blank(path: Path, count: int) -> int:
     with _mapped(path) as text:
         blank, members = (sum(1 for _ in each.finditer(text)) for each in (_BLANK, _MEMBER))
     return blank + max(0, count - members)
+
+
+def count_not_numbers(path: Path) -> int:
+    """The geometries with text or a null for a coordinate. GDAL drops each ring that has one."""
+
+    def spoilt(start: bytes) -> bool:
+        has_text = start.count(b"[") > start.count(b"]")
+        return has_text or (b"null" in start and bool(_NULL_AMONG_THREE.search(start)))
+
+    with _mapped(path) as text:
+        return sum(spoilt(match[1]) for match in _UP_TO_A_QUOTE.finditer(text))
 
 
 def has_number_ids(path: Path, count: int) -> bool:

@@ -20,6 +20,7 @@ from landtrace.scene.legend import MAX_CODE, folded
 from landtrace.scene.ogr_reader import code_meanings
 from landtrace.scene.palettes import Look
 from landtrace.scene.polygons import PolygonReader, Polygons
+from landtrace.scene.zipped import layer_files
 from landtrace.wording import without_secrets
 
 # Fields that say more about a class, when all its polygons agree on them.
@@ -109,7 +110,9 @@ def open_drawn(
     if field and not class_field:
         notes.append(f"Classes are read from the field {field!r}.")
     looks = {_OUTSIDE: Look(name="background"), _INSIDE: Look(name=task)}
-    looks |= classes.looks(vector_looks(str(path), field) if field else {})
+    with layer_files(path) as files:  # A zip's style may be in it or beside it.
+        styled = (vector_looks(str(each), field) for each in (files[info.member], path) if field)
+        looks |= classes.looks(next(filter(None, styled), {}))
     sheets = list(sheets) or [_grid_around(polygons)]
     return DrawnKeys(polygons, looks, sheets, task != "landcover", notes)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from landtrace.errors import InputError
 from landtrace.scene.flatgeobuf import has_last_row
-from landtrace.scene.geojson import count_blank, count_collection, count_sequence
+from landtrace.scene.geojson import count_blank, count_collection, count_not_numbers, count_sequence
 
 
 def check_whole(path: Path, driver: str, found: int) -> None:
@@ -34,8 +34,9 @@ def check_count(name: str, driver: str, held: int, found: int) -> None:
 
 
 def check_shapes(path: Path, count: int, blank: int) -> None:
-    """Refuse GeoJSON that gave more `blank` rows than it holds. GDAL blanks a malformed shape."""
-    if blank and (lost := blank - count_blank(path, count)) > 0:
+    """Refuse GeoJSON with a malformed shape, which GDAL gives as `blank` or without some rings."""
+    blanked = blank and blank - count_blank(path, count)
+    if lost := max(blanked, count_not_numbers(path)):
         raise InputError(
             f"{path} has {count:,} features, and the geometry of {lost:,} cannot be read. Check "
             "that no geometry or coordinate is in quotes, that no coordinate is null, and that "

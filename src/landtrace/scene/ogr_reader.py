@@ -3,7 +3,7 @@
 import json
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -33,26 +33,33 @@ def code_meanings(field: pa.Field) -> dict[str, str]:
     return json.loads((field.metadata or {}).get(_MEANINGS, "{}"))
 
 
-def describe(path: str | Path, columns: Sequence[str]) -> VectorInfo:
-    """What the file says of its layer of polygons."""
+def describe(name: str, files: Sequence[str | Path], columns: Sequence[str]) -> VectorInfo:
+    """What the files, which go by one `name`, say of their one layer of polygons."""
     import pyogrio
 
-    with ogr_name(path) as file, warnings.catch_warnings(action="ignore"):
-        layers = [(name, kind) for name, kind in pyogrio.list_layers(file) if kind]
-        areas = [name for name, kind in layers if "Point" not in kind and "Line" not in kind]
-        names = areas or [name for name, _ in layers]
-        infos = [pyogrio.read_info(file, layer=name, force_feature_count=True) for name in names]
-    infos = [info for info in infos if set(columns) <= set(info["fields"])] or infos
+    with ExitStack() as stack, warnings.catch_warnings(action="ignore"):
+        opened = [stack.enter_context(ogr_name(file)) for file in files]
+        layers = [
+            (member, layer, kind)
+            for member, file in enumerate(opened)
+            for layer, kind in pyogrio.list_layers(file)
+            if kind
+        ]
+        areas = [each for each in layers if "Point" not in each[2] and "Line" not in each[2]]
+        infos = [
+            (member, pyogrio.read_info(opened[member], layer=layer, force_feature_count=True))
+            for member, layer, _ in areas or layers
+        ]
+    infos = [each for each in infos if set(columns) <= set(each[1]["fields"])] or infos
     if not infos:
-        raise InputError(
-            f"{without_secrets(str(path))} holds no geometry. Give a layer of polygons."
-        )
+        raise InputError(f"{name} holds no geometry. Give a layer of polygons.")
     if len(infos) > 1:
         raise InputError(
-            f"{without_secrets(str(path))} holds several layers ({', '.join(names)}). "
+            f"{name} holds several layers ({', '.join(info['layer_name'] for _, info in infos)}). "
             "Export the one to use to a file of its own."
         )
-    info = infos[0]
+    member, info = infos[0]
+    path = files[member]
     crs = CRS.from_user_input(info["crs"]) if info["crs"] else None
     if crs is not None and not on_earth(crs):
         crs = None  # A GeoPackage's "undefined Cartesian" system
@@ -60,10 +67,10 @@ def describe(path: str | Path, columns: Sequence[str]) -> VectorInfo:
     fid_column = info["fid_column"] or None
     if _is_plain_file(path):
         check_whole(Path(path), driver, count)
-        named = any(name.casefold() == "id" for name in fields)
+        named = any(field.casefold() == "id" for field in fields)
         if driver.startswith("GeoJSON") and not named and has_number_ids(Path(path), count):
             fid_column = "id"
-    return VectorInfo(count, fields, crs, info["layer_name"], fid_column, driver)
+    return VectorInfo(count, fields, crs, info["layer_name"], fid_column, driver, member)
 
 
 def batches(

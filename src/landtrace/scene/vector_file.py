@@ -12,6 +12,11 @@ from rasterio.crs import CRS
 from landtrace.wording import without_secrets
 
 Bounds = tuple[float, float, float, float]
+# Of a layer that a zip holds in several formats, the first is read.
+OGR_SUFFIXES = (
+    *(".gpkg", ".gdb", ".shp", ".fgb", ".tab", ".mif", ".sqlite"),
+    *(".geojson", ".geojsonl", ".geojsons", ".json", ".gml", ".kml", ".kmz"),
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,8 @@ class VectorInfo:
     layer: str | None = None
     fid_column: str | None = None
     driver: str = ""
+    member: int = 0
+    """Which of a zip's files holds the layer."""
 
 
 def suffix(path: str | Path) -> str:
