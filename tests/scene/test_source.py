@@ -1,4 +1,5 @@
 import pickle
+import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -275,3 +276,11 @@ def test_a_folder_that_was_crowded_in_one_job_is_judged_anew_in_the_next(tmp_pat
     path = write_raster(tmp_path / "Ortho.tif", texture(64), transform=None, crs=None)
     (tmp_path / "ortho.tfw").write_text("0.5\n0\n0\n-0.5\n500000.25\n4999999.75\n")
     assert open_raster(path, Declared(crs="EPSG:32633")).grid.transform.a == 0.5
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_an_archive_is_not_called_damaged(tmp_path, kind):
+    write_raster(tmp_path / "a.tif", texture(32, 32))
+    archive = shutil.make_archive(tmp_path / "sheets", kind, tmp_path, "a.tif")
+    with pytest.raises(InputError, match=r"is an archive\. Unpack it"):
+        open_raster(archive)

@@ -30,6 +30,7 @@ RETRY_PAUSES = (0.0, 0.0, 0.1, 0.1, 0.2, 0.2, 0.5, 0.5, 1.0, 2.0, 4.0, 8.0)
 
 # GDAL lists a folder to find sidecars whatever their case, and gives up after so many names.
 _MOST_LISTED = 1000
+_ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".gz", ".tgz")
 
 _LOCAL_OPTIONS = {"GTIFF_DIRECT_IO": "YES"}  # Uncompressed strips are then read by window.
 _CROWDED_OPTIONS = _LOCAL_OPTIONS | {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE"}
@@ -172,6 +173,8 @@ def _explain(name: str, cause: str, remote: bool, opened: bool) -> str:
         if opened:
             return f"{name} refers to a file that is missing ({cause}). Put that file back."
         return f"{name} does not exist. Check the path."
+    if "not recognized as" in cause and name.lower().endswith(_ARCHIVES):
+        return f"{name} is an archive. Unpack it, and give the image or the folder that it holds."
     if "not recognized as" in cause:
         return (
             f"{name} is not a raster in a format that GDAL reads here, or is damaged. "
