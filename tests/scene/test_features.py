@@ -118,6 +118,24 @@ def test_a_feature_that_gdal_would_skip_is_refused(tmp_path, suffix, kind):
 
 
 RING = [[0, 0], [1, 0], [1, 1], [0, 0]]
+ESRI_ROW = {"attributes": {}, "geometry": {"rings": [RING]}}
+ROW = {"type": "Feature", "properties": {}, "geometry": {"type": "Polygon", "coordinates": [RING]}}
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        {"type": "FeatureCollection", "features": [ROW]},
+        {"geometryType": "esriGeometryPolygon", "fields": [], "features": [ESRI_ROW]},
+    ],
+)
+def test_one_page_of_a_servers_layer_is_refused(tmp_path, page):
+    path = tmp_path / "query.json"
+    path.write_text(json.dumps(page | {"exceededTransferLimit": False}))
+    assert len(read_features(path)) == 1
+    path.write_text(json.dumps(page | {"exceededTransferLimit": True}))
+    with pytest.raises(InputError, match="only the first 1 rows of a larger layer"):
+        read_features(path)
 
 
 @pytest.mark.filterwarnings("ignore:Unsupported geometry type")

@@ -17,6 +17,7 @@ _BLANK = re.compile(rb'"(geometry|geometries|coordinates)"\s*:\s*(null|""|\{\s*\
 _UP_TO_A_QUOTE = re.compile(rb'"geometry"\s*:\s*\{[^{}]*?"coordinates"\s*:([^"]*+)')
 # A fourth may be null: that is how ArcGIS writes a point with no measure.
 _NULL_AMONG_THREE = re.compile(rb"\[(?:[^][,]*+,){0,2}\s*null")
+_MORE_PAGES = re.compile(rb'"exceededTransferLimit"\s*:\s*true')
 _NUMBER_ID = re.compile(rb'"id"\s*:\s*(\d{1,18})\s*[,}]')
 _ISO = re.compile(
     r"(?P<day>\d{4}-\d\d-\d\d)?T?(?P<time>\d\d:\d\d:\d\d(\.\d{1,3})?)?(?P<zone>Z|[+-]\d\d:\d\d)?"
@@ -61,6 +62,12 @@ def count_not_numbers(path: Path) -> int:
 
     with _mapped(path) as text:
         return sum(spoilt(match[1]) for match in _UP_TO_A_QUOTE.finditer(text))
+
+
+def is_one_page(path: Path) -> bool:
+    """Whether an ArcGIS server wrote that it had more rows than it sent."""
+    with _mapped(path) as text:
+        return bool(_MORE_PAGES.search(text))
 
 
 def has_number_ids(path: Path, count: int) -> bool:

@@ -4,8 +4,8 @@ import struct
 from pathlib import Path
 
 from landtrace.errors import InputError
+from landtrace.scene import geojson
 from landtrace.scene.flatgeobuf import has_last_row
-from landtrace.scene.geojson import count_blank, count_collection, count_not_numbers, count_sequence
 
 
 def check_whole(path: Path, driver: str, found: int) -> None:
@@ -16,10 +16,16 @@ def check_whole(path: Path, driver: str, found: int) -> None:
                 raise _truncated(str(part))
     elif driver == "FlatGeobuf" and found > 0 and not has_last_row(path, found):
         raise _truncated(str(path))
+    elif driver in ("GeoJSON", "ESRIJSON") and geojson.is_one_page(path):
+        raise InputError(
+            f"{path} has only the first {found:,} rows of a larger layer: its server set "
+            '"exceededTransferLimit". Download the whole layer. If this is all that you need, '
+            "set that to false in the file."
+        )
     elif driver == "GeoJSON":
-        check_count(str(path), driver, count_collection(path, found), found)
+        check_count(str(path), driver, geojson.count_collection(path, found), found)
     elif driver == "GeoJSONSeq":
-        check_count(str(path), driver, count_sequence(path), found)
+        check_count(str(path), driver, geojson.count_sequence(path), found)
 
 
 def check_count(name: str, driver: str, held: int, found: int) -> None:
@@ -35,8 +41,8 @@ def check_count(name: str, driver: str, held: int, found: int) -> None:
 
 def check_shapes(path: Path, count: int, blank: int) -> None:
     """Refuse GeoJSON with a malformed shape, which GDAL gives as `blank` or without some rings."""
-    blanked = blank and blank - count_blank(path, count)
-    if lost := max(blanked, count_not_numbers(path)):
+    blanked = blank and blank - geojson.count_blank(path, count)
+    if lost := max(blanked, geojson.count_not_numbers(path)):
         raise InputError(
             f"{path} has {count:,} features, and the geometry of {lost:,} cannot be read. Check "
             "that no geometry or coordinate is in quotes, that no coordinate is null, and that "
