@@ -95,6 +95,16 @@ def test_a_ring_left_open_is_closed(tmp_path):
     assert read_features(tmp_path / "a.geojson").geometries[0].area == 1
 
 
+@pytest.mark.parametrize(("attribute", "ids"), [("", None), ('id="a7"', ["a7"])])
+def test_kml_in_folders_is_one_layer_with_ids_only_if_it_has_them(tmp_path, attribute, ids):
+    ring = "<LinearRing><coordinates>0,0 1,0 1,1 0,0</coordinates></LinearRing>"
+    shape = f"<Polygon><outerBoundaryIs>{ring}</outerBoundaryIs></Polygon>"
+    path = tmp_path / "a.kml"
+    folders = f"<Folder><Folder><Placemark {attribute}>{shape}</Placemark></Folder></Folder>"
+    path.write_text(f"<kml><Document>{folders}</Document></kml>")
+    assert read_features(path).table.to_pydict().get("id") == ids
+
+
 def write_geojson(path, members):
     """A feature for each of `members`, which replace its own."""
     shape = shapely.geometry.mapping(shapely.box(0, 0, 1, 1))

@@ -27,7 +27,8 @@ def read_ids(column: pa.ChunkedArray, field: str, source: str, first_row: int) -
         if value is None or value != value or not str(value).strip():
             raise InputError(
                 f"{source}: the id field {field!r} is missing a value in row {row}. "
-                "Give every row an id, or name another field with --id-field."
+                "Give every row an id, name another field with --id-field, or delete the field "
+                "to have the rows numbered."
             )
     if not (_is_text(kind) or _is_number(kind)):
         raise InputError(

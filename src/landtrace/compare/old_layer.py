@@ -110,7 +110,8 @@ class OldLayer:
         if (duplicate := ledger.enter(ids)) is not None:
             raise InputError(
                 f"{self.name}: the id field {self.id_field!r} has a duplicate, {duplicate!r}. "
-                "Give each row an id of its own, or name another field with --id-field."
+                "Give each row an id of its own, name another field with --id-field, or delete "
+                "the field to have the rows numbered."
             )
 
     def _from_pixels(self, polygons: np.ndarray, grid: Grid) -> np.ndarray:

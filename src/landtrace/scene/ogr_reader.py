@@ -35,36 +35,15 @@ def code_meanings(field: pa.Field) -> dict[str, str]:
 
 def describe(name: str, files: Sequence[str | Path], columns: Sequence[str]) -> VectorInfo:
     """What the files, which go by one `name`, say of their one layer of polygons."""
-    import pyogrio
-
-    with ExitStack() as stack, warnings.catch_warnings(action="ignore"):
-        opened = [stack.enter_context(ogr_name(file)) for file in files]
-        layers = [
-            (member, layer, kind)
-            for member, file in enumerate(opened)
-            for layer, kind in pyogrio.list_layers(file)
-            if kind
-        ]
-        areas = [each for each in layers if "Point" not in each[2] and "Line" not in each[2]]
-        infos = [
-            (member, pyogrio.read_info(opened[member], layer=layer, force_feature_count=True))
-            for member, layer, _ in areas or layers
-        ]
-    infos = [each for each in infos if set(columns) <= set(each[1]["fields"])] or infos
-    if not infos:
-        raise InputError(f"{name} holds no geometry. Give a layer of polygons.")
-    if len(infos) > 1:
-        raise InputError(
-            f"{name} holds several layers ({', '.join(info['layer_name'] for _, info in infos)}). "
-            "Export the one to use to a file of its own."
-        )
-    member, info = infos[0]
+    member, info = _only_layer(name, files, columns)
     path = files[member]
     crs = CRS.from_user_input(info["crs"]) if info["crs"] else None
     if crs is not None and not on_earth(crs):
         crs = None  # A GeoPackage's "undefined Cartesian" system
     count, fields, driver = info["features"], tuple(info["fields"]), info["driver"]
     fid_column = info["fid_column"] or None
+    if driver == "LIBKML" and not _has_placemark_ids(path, info["layer_name"]):
+        fields = tuple(field for field in fields if field != "id")
     if _is_plain_file(path):
         check_whole(Path(path), driver, count)
         named = any(field.casefold() == "id" for field in fields)
@@ -105,6 +84,48 @@ def batches(
         check_count(without_secrets(str(path)), info.driver, info.count, rows)
     if geojson and _is_plain_file(path):
         check_shapes(Path(path), info.count, blank)
+
+
+def _only_layer(
+    name: str, files: Sequence[str | Path], columns: Sequence[str]
+) -> tuple[int, dict[str, Any]]:
+    """Which file has the layer to read, and pyogrio's description of it."""
+    import pyogrio
+
+    with ExitStack() as stack, warnings.catch_warnings(action="ignore"):
+        opened = [stack.enter_context(ogr_name(file)) for file in files]
+        layers = [
+            (member, layer, kind)
+            for member, file in enumerate(opened)
+            for layer, kind in pyogrio.list_layers(file)
+            if kind
+        ]
+        areas = [each for each in layers if "Point" not in each[2] and "Line" not in each[2]]
+        infos = [
+            (member, pyogrio.read_info(opened[member], layer=layer, force_feature_count=True))
+            for member, layer, _ in areas or layers
+        ]
+    # Each folder of KML is a layer, even one that holds only other folders.
+    filled = [each for each in infos if each[1]["features"] or each[1]["driver"] != "LIBKML"]
+    infos = filled or infos[:1]
+    infos = [each for each in infos if set(columns) <= set(each[1]["fields"])] or infos
+    if not infos:
+        raise InputError(f"{name} holds no geometry. Give a layer of polygons.")
+    if len(infos) > 1:
+        raise InputError(
+            f"{name} holds several layers ({', '.join(info['layer_name'] for _, info in infos)}). "
+            "Export the one to use to a file of its own."
+        )
+    return infos[0]
+
+
+def _has_placemark_ids(path: str | Path, layer: str) -> bool:
+    """Whether any row of KML has an id. GDAL gives the field regardless."""
+    import pyogrio
+
+    with ogr_name(path) as file:
+        _, table = pyogrio.read_arrow(file, layer, columns=["id"], read_geometry=False)
+    return any(column.null_count < len(column) for column in table.columns)
 
 
 def _is_plain_file(path: str | Path) -> bool:
