@@ -10,7 +10,8 @@ from safetensors.torch import load_file
 import landtrace
 from landtrace.errors import InputError
 from landtrace.model.folder import BUNDLED, open_model
-from landtrace.training import finish, fit
+from landtrace.nets.compact import Compact
+from landtrace.training import finish, fit, hardware
 from tests.rasters import town, write_raster
 from tests.vectors import box, write_vector
 
@@ -139,6 +140,23 @@ def test_an_interrupted_run_goes_on_to_the_same_weights(tiles, tmp_path, monkeyp
     assert "Going on from step 3" in capsys.readouterr().err
     weights = [load_file(each.model / "weights.safetensors") for each in (whole, resumed)]
     torch.testing.assert_close(*weights)
+
+
+@pytest.mark.parametrize(("crop", "ratio"), [(192, 1), (64, 9 / 25)])
+def test_borders_are_hidden_unless_windows_are_blended(tiles, tmp_path, monkeypatch, crop, ratio):
+    logits, seen = Compact.supervised_logits, []
+
+    def probed(self, **inputs):
+        if self.training:
+            ones, kernel = torch.ones(2, 1, 6, 6), torch.ones(1, 1, 5, 5)
+            sums = torch.conv2d(ones, kernel, None, (1, 1), (2, 2), (1, 1), 1)[1].float()
+            seen.append((sums.min() / sums.max()).item())
+        return logits(self, **inputs)
+
+    monkeypatch.setattr(Compact, "supervised_logits", probed)
+    monkeypatch.setattr(hardware, "precision", lambda _: "bf16-mixed")
+    landtrace.train("buildings", tiles, tmp_path / "m", steps=1, batch=2, crop=crop, **QUICK)
+    assert seen == [pytest.approx(ratio)]
 
 
 def test_two_processes_train_one_model(tiles, tmp_path):

@@ -14,15 +14,16 @@ import lightning
 import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
-from torch import Tensor
+from torch import Tensor, nn
 
 from landtrace import progress
 from landtrace.errors import InputError
 from landtrace.nets.base import Network
 from landtrace.training import hardware
+from landtrace.training.borders import HiddenBorders
 from landtrace.training.dataset import Example
 from landtrace.training.losses import label_loss, teacher_loss
-from landtrace.training.optimisers import make_optimiser, rate_factor
+from landtrace.training.optimisers import make_optimiser, norm_momentum, rate_factor
 from landtrace.training.sampling import Crops
 from landtrace.training.validation import headline, torch_runner, validate
 
@@ -77,6 +78,7 @@ class Fitter(lightning.LightningModule):
         self.checkpoint = checkpoint
         self.teachers = [teacher] if teacher else []  # a list keeps it out of the checkpoint
         self.quiet = progress.is_quiet()  # other processes do not inherit it
+        self.norms = [each for each in network.modules() if isinstance(each, nn.BatchNorm2d)]
         self.history = History()
         self.done = 0.0
         self.parts = max(1, crops.recipe.batch // (budget.crops_at_once * budget.processes))
@@ -108,6 +110,7 @@ class Fitter(lightning.LightningModule):
         with (
             hardware.SharedBatchNorm() if self.budget.processes > 1 else nullcontext(),
             hardware.DepthwiseInFloat() if self.device.type == "cpu" else nullcontext(),
+            nullcontext() if card.blend else HiddenBorders(card, len(batch["image"])),
         ):
             outputs = self.network.supervised_logits(**inputs)
         loss = torch.stack([label_loss(each, batch, card, dice) for each in outputs]).sum()
@@ -148,6 +151,9 @@ class Fitter(lightning.LightningModule):
         self.done = done
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = group["peak"] * rate_factor(self.crops.recipe, done)
+        momentum = norm_momentum(self.history.steps, done)
+        for norm in self.norms:
+            norm.momentum = momentum
 
     def _note_loss(self) -> None:
         history = self.history

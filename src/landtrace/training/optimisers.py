@@ -13,6 +13,7 @@ from landtrace.training.hardware import has_bfloat16
 from landtrace.training.recipes import Recipe
 
 _WARM_UP = 0.03
+_SETTLED = 0.9
 _NARROWEST_ORTHOGONAL = 16
 # Keller Jordan's quintic, which drives every singular value to about one in five steps.
 _QUINTIC = (3.4445, -4.775, 2.0315)
@@ -100,3 +101,13 @@ def rate_factor(recipe: Recipe, done: float) -> float:
     if recipe.schedule == "halve":
         return 0.5 ** int(done * (recipe.epochs or 1) / recipe.halve_epochs)
     return min(1, 0.05 + done / _WARM_UP) * (1 + math.cos(math.pi * done)) / 2
+
+
+def norm_momentum(steps: int, done: float) -> float:
+    """The weight of one batch in batch norm's statistics: less as the weights come to rest.
+
+    The last ten batches may all come from the few examples that are in memory, and be unlike the
+    rest. So the statistics are a mean over the end of the run, or its last hundred batches or so.
+    """
+    since_settled = steps * (1 - _SETTLED / done) if done > _SETTLED else 0
+    return 1 / min(10 + since_settled, 100)
