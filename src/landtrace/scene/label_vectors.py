@@ -110,9 +110,7 @@ def open_drawn(
     if field and not class_field:
         notes.append(f"Classes are read from the field {field!r}.")
     looks = {_OUTSIDE: Look(name="background"), _INSIDE: Look(name=task)}
-    with layer_files(path) as files:  # A zip's style may be in it or beside it.
-        styled = (vector_looks(str(each), field) for each in (files[info.member], path) if field)
-        looks |= classes.looks(next(filter(None, styled), {}))
+    looks |= classes.looks(_styled_looks(path, info.member, field) if field else {})
     sheets = list(sheets) or [_grid_around(polygons)]
     return DrawnKeys(polygons, looks, sheets, task != "landcover", notes)
 
@@ -213,6 +211,13 @@ def _as_codes(texts: dict[int, str]) -> dict[int, int]:
     codes = {key: int(text) for key, text in texts.items() if text.isdecimal() and len(text) < 9}
     fits = len(set(codes.values())) == len(texts) and max(codes.values(), default=0) <= MAX_CODE
     return codes if fits else {}
+
+
+def _styled_looks(path: str | Path, member: int, field: str) -> dict[str, Look]:
+    """The looks in the layer's style. That of a zip may be in it or beside it."""
+    with layer_files(path) as files:
+        looks = vector_looks(str(files[member]), field)
+        return looks if looks or files[member] == path else vector_looks(str(path), field)
 
 
 def _usual_field(source: str, task: str, fields: Sequence[str]) -> str | None:

@@ -35,8 +35,8 @@ def code_meanings(field: pa.Field) -> dict[str, str]:
 
 def describe(name: str, files: Sequence[str | Path], columns: Sequence[str]) -> VectorInfo:
     """What the files, which go by one `name`, say of their one layer of polygons."""
-    member, info = _only_layer(name, files, columns)
-    path = files[member]
+    info = _only_layer(name, files, columns)
+    path = files[info["member"]]
     crs = CRS.from_user_input(info["crs"]) if info["crs"] else None
     if crs is not None and not on_earth(crs):
         crs = None  # A GeoPackage's "undefined Cartesian" system
@@ -49,7 +49,7 @@ def describe(name: str, files: Sequence[str | Path], columns: Sequence[str]) -> 
         named = any(field.casefold() == "id" for field in fields)
         if driver.startswith("GeoJSON") and not named and has_number_ids(Path(path), count):
             fid_column = "id"
-    return VectorInfo(count, fields, crs, info["layer_name"], fid_column, driver, member)
+    return VectorInfo(count, fields, crs, info["layer_name"], fid_column, driver, info["member"])
 
 
 def batches(
@@ -86,10 +86,8 @@ def batches(
         check_shapes(Path(path), info.count, blank)
 
 
-def _only_layer(
-    name: str, files: Sequence[str | Path], columns: Sequence[str]
-) -> tuple[int, dict[str, Any]]:
-    """Which file has the layer to read, and pyogrio's description of it."""
+def _only_layer(name: str, files: Sequence[str | Path], columns: Sequence[str]) -> dict[str, Any]:
+    """The layer to read as pyogrio describes it, and which `member` of the files has it."""
     import pyogrio
 
     with ExitStack() as stack, warnings.catch_warnings(action="ignore"):
@@ -102,18 +100,18 @@ def _only_layer(
         ]
         areas = [each for each in layers if "Point" not in each[2] and "Line" not in each[2]]
         infos = [
-            (member, pyogrio.read_info(opened[member], layer=layer, force_feature_count=True))
+            pyogrio.read_info(opened[member], layer=layer, force_feature_count=True)
+            | {"member": member}
             for member, layer, _ in areas or layers
         ]
     # Each folder of KML is a layer, even one that holds only other folders.
-    filled = [each for each in infos if each[1]["features"] or each[1]["driver"] != "LIBKML"]
-    infos = filled or infos[:1]
-    infos = [each for each in infos if set(columns) <= set(each[1]["fields"])] or infos
+    infos = [info for info in infos if info["features"] or info["driver"] != "LIBKML"] or infos[:1]
+    infos = [info for info in infos if set(columns) <= set(info["fields"])] or infos
     if not infos:
         raise InputError(f"{name} holds no geometry. Give a layer of polygons.")
     if len(infos) > 1:
         raise InputError(
-            f"{name} holds several layers ({', '.join(info['layer_name'] for _, info in infos)}). "
+            f"{name} holds several layers ({', '.join(info['layer_name'] for info in infos)}). "
             "Export the one to use to a file of its own."
         )
     return infos[0]

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from landtrace.errors import InputError
 from landtrace.limits import MAX_UNZIPPED_BYTES
+from landtrace.scene.location import local_stamp
 from landtrace.scene.vector_file import OGR_SUFFIXES, suffix
 
 
@@ -42,8 +43,7 @@ def layer_files(path: str | Path) -> Iterator[Sequence[str | Path]]:
     if suffix(path) != ".zip" or not Path(path).is_file():
         yield [path]
         return
-    status = Path(path).stat()
-    unpacked = _unpack(Path(path).absolute(), status.st_size, status.st_mtime_ns)
+    unpacked = _unpack(Path(path).absolute(), local_stamp(str(path)))
     try:
         yield unpacked.layers or [path]
     except InputError as error:
@@ -51,7 +51,7 @@ def layer_files(path: str | Path) -> Iterator[Sequence[str | Path]]:
 
 
 @lru_cache(4)  # A job opens its layers several times.
-def _unpack(path: Path, *_version: int) -> _Unpacked:
+def _unpack(path: Path, _stamp: tuple[int, ...]) -> _Unpacked:
     try:
         with zipfile.ZipFile(path) as archive:
             return _Unpacked(archive)
