@@ -39,6 +39,12 @@ def encodings(size):
         "rgb and nir": (np.dstack([PICTURE, texture(150, 203, 1, seed=5)]), {}),
         "tagged bgr": (PICTURE[..., ::-1], {"colours": ["blue", "green", "red"]}),
         "described bgr": (PICTURE[..., ::-1], {"descriptions": ["Blue", "Green", "Band 3 (Red)"]}),
+        "words": (PICTURE[..., ::-1], {"descriptions": ["SR_blue", "Green-560", "ortho red 1"]}),
+        "wavelengths": (PICTURE[..., ::-1], {"descriptions": ["480 nm", "0.55 um", "3 (660.5nm)"]}),
+        "a place's name": (
+            PICTURE,
+            {"descriptions": ["green_bay_1", "green_bay_2", "green_bay_3"]},
+        ),
         "untagged": (PICTURE, {"photometric": "minisblack", "interleave": "band"}),
         "jpeg 2000": (PICTURE, {"driver": "JP2OpenJPEG", "reversible": "YES", "quality": 100}),
         "png": (PICTURE, {"driver": "PNG"}),
@@ -188,6 +194,35 @@ def test_a_continuous_alpha_is_near_infrared(tmp_path):
 )
 def test_band_names(colours, descriptions, names):
     assert name_bands(tuple(colours.split()), tuple(descriptions)) == tuple(names.split())
+
+
+def test_the_wavelengths_in_a_header_name_the_bands(tmp_path):
+    path = write_raster(tmp_path / "a.dat", texture(64, bands=4), driver="ENVI")
+    with (tmp_path / "a.hdr").open("a") as header:
+        header.write("wavelength = {0.56, 0.65, 0.73, 0.86}\n")
+    assert open_imagery(path).file_bands == ("green", "red", "rededge", "nir")
+
+
+@pytest.mark.parametrize(
+    ("groups", "options", "names"),
+    [
+        ("B G R N", {}, "blue green red nir"),
+        ("B G R N", {"photometric": "rgb"}, "red green blue nir"),
+        ("C B G Y R RE N N2", {}, "red green blue nir"),
+    ],
+)
+def test_a_satellites_imd_names_untagged_bands(tmp_path, groups, options, names):
+    path = write_raster(tmp_path / "a.tif", texture(64, bands=4).astype(np.uint16), **options)
+    group = "BEGIN_GROUP = BAND_{0}\n\tabsCalFactor = 0.01;\nEND_GROUP = BAND_{0}\n"
+    (tmp_path / "a.IMD").write_text("".join(map(group.format, groups.split())) + "END;\n")
+    assert open_imagery(path).file_bands == tuple(names.split())
+
+
+@pytest.mark.parametrize("scale", [np.uint8(1), np.uint16(257)])
+def test_grey_in_which_zero_is_white_is_not_read_as_a_negative(tmp_path, scale):
+    negative = ~PICTURE[..., 0] * scale
+    image, _ = working_pixels(write_raster(tmp_path / "a.tif", negative, photometric="miniswhite"))
+    assert np.array_equal(image[..., 1], PICTURE[..., 0])
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyproj
 import pytest
 import rasterio
 import rasterio.shutil
@@ -263,6 +264,31 @@ def test_a_world_file_is_found_in_another_case_or_a_crowded_folder(tmp_path, ima
     (tmp_path / "ortho.tfw").write_text("0.5\n0\n0\n-0.5\n500000.25\n4999999.75\n")
     grid = open_raster(path, Declared(crs="EPSG:32633")).grid
     assert grid.transform[:6] == (0.5, 0, 500000, 0, -0.5, 5000000)
+
+
+def with_world_file(path, prj):
+    write_raster(path, texture(64), transform=None, crs=None)
+    path.with_suffix(".wld").write_text("0.5\n0\n0\n-0.5\n500000.25\n4999999.75\n")
+    path.with_suffix(".prj").write_text(prj, "utf-8-sig")
+    return path
+
+
+@pytest.mark.parametrize("name", ["ortho.tif", "ortho.2024.jpg", "ortho.png"])
+@pytest.mark.parametrize("code", [32633, 3857, 2240])
+def test_a_prj_gives_the_crs_of_a_world_file(tmp_path, name, code):
+    path = with_world_file(tmp_path / name, pyproj.CRS(code).to_wkt("WKT1_ESRI"))
+    raster = open_raster(tmp_path)
+    assert raster.grid.crs.to_epsg() == code
+    assert str(path.with_suffix(".prj")) in raster.paths
+    assert open_raster(path, Declared(crs=32634)).grid.crs.to_epsg() == 32634
+    assert open_raster(path, Declared(pixel_size=0.5)).grid.crs is None
+
+
+def test_a_prj_that_is_a_shapefiles_or_not_wkt_is_not_taken(tmp_path):
+    assert open_raster(with_world_file(tmp_path / "a.tif", "Projection UTM\n")).grid.crs is None
+    (tmp_path / "b.shp").touch()
+    path = with_world_file(tmp_path / "b.tif", pyproj.CRS(32633).to_wkt())
+    assert open_raster(path).grid.crs is None
 
 
 def test_a_folder_that_was_crowded_in_one_job_is_judged_anew_in_the_next(tmp_path):

@@ -16,6 +16,7 @@ from landtrace.compare import pair
 from landtrace.compare.pair import Comparison, Settings
 from landtrace.errors import InputError
 from landtrace.jobs.change_inputs import Inputs, open_inputs
+from landtrace.jobs.image_notes import image_notes
 from landtrace.jobs.inputs import open_model_for, sized_like_training
 from landtrace.jobs.mapping import MapJob, MapResult, Predicted
 from landtrace.jobs.options import Options, SharedOptions, check_outline_options
@@ -201,11 +202,14 @@ class _Run:
 
     def _compare(self, stem: str, inputs: Inputs) -> Comparison:
         job, model = self.base.job, self.base.model
-        scene = inputs.scene(model)
+        images = inputs.images(model)
+        scene = pair.pair_up(*images)
         scene = replace(scene, aoi=open_aoi(job.options.aoi, scene.grid))
         settings = replace(self.settings, surfaces=inputs.surfaces(scene.grid, job.options))
         if not job.tiles:
             job.protect([*scene.paths, *(p for dsm in settings.surfaces or () for p in dsm.paths)])
+            for image in images:
+                self.base.notes += image_notes(image, job.options, model)
         self.resolution = scene.working_grid(model.card.pixel_size_m).resolution
         shift = self.fields[stem] = pair.register(scene, job.work)
         scene = pair.moved(scene, shift)
@@ -225,7 +229,7 @@ class _Run:
         """The bundled building model and the scene as it reads it, if it can."""
         model = _bundled()
         try:
-            readable = replace(inputs.scene(model), aoi=scene.aoi)
+            readable = replace(pair.pair_up(*inputs.images(model)), aoi=scene.aoi)
             readable.working_grid(model.card.pixel_size_m)
         except InputError as error:
             if settings.surfaces is not None:

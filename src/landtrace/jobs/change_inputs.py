@@ -3,16 +3,14 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from landtrace.compare.pair import pair_up
 from landtrace.errors import InputError
 from landtrace.jobs.options import Options
 from landtrace.model.folder import Model
 from landtrace.scene.grid import Grid
 from landtrace.scene.height import Heights, in_unit, open_surface
 from landtrace.scene.height_checks import has_zero_collar, sample
-from landtrace.scene.imagery import open_imagery, with_shared_range
+from landtrace.scene.imagery import Imagery, open_imagery, with_shared_range
 from landtrace.scene.layer import Layer
-from landtrace.scene.scene import Scene
 from landtrace.scene.source import Declared, batch_files, display_name
 
 
@@ -54,13 +52,12 @@ class Inputs:
         heights = {"DSM before": self.before.dsm, "DSM after": self.after.dsm}
         return given | {role: path for role, path in heights.items() if path}
 
-    def scene(self, model: Model) -> Scene:
+    def images(self, model: Model) -> list[Imagery]:
         """Both dates in the bands that a model reads."""
-        before, after = (
+        return [
             open_imagery(each.image, each.declared, model.card.bands, model.card.accepts_gray)
             for each in (self.before, self.after)
-        )
-        return pair_up(before, after)
+        ]
 
     def surfaces(self, over: Grid, options: Options) -> tuple[Layer, Layer] | None:
         """The two DSMs in metres, if there are any. Refuses one that misses the imagery."""

@@ -1,11 +1,7 @@
 """Opens the user's model and files for a job, and refuses those that do not go together."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
-from rasterio.windows import Window
 
 from landtrace.errors import InputError
 from landtrace.jobs.options import Options
@@ -15,13 +11,11 @@ from landtrace.scene.aoi import open_aoi
 from landtrace.scene.header import read_header
 from landtrace.scene.height import Heights
 from landtrace.scene.imagery import open_imagery
-from landtrace.scene.scaling import spread
 from landtrace.scene.scene import Scene
 from landtrace.scene.source import Declared, batch_files
 
 # In a card's `training`: the pixel size of tiles that had no georeferencing.
 TILE_SIZE = "tile_pixel_size_m"
-_SPOTS, _SPOT_PX = 37, 16
 
 
 def open_model_for(task: Task, model: str | Path) -> Model:
@@ -67,27 +61,3 @@ def open_scene(
     """The imagery in the model's bands, within `--aoi`. A batch passes its shared `declared`."""
     imagery = open_imagery(image, declared or options.declared, card.bands, card.accepts_gray)
     return Scene(imagery, aoi=open_aoi(options.aoi, imagery.grid))
-
-
-def blank_notes(scene: Scene, options: Options) -> list[str]:
-    """The note for a black or white collar that the file does not declare, from a few spots."""
-    if options.nodata is not None:
-        return []
-    pixels = sum(each.width * each.height for each in scene.image.footprints())
-    blocks = scene.blocks(scene.grid, max(2 * _SPOT_PX, math.isqrt(pixels) // 16))
-    spots = (scene.read(scene.grid.window(_middle(block))) for block in spread(blocks, _SPOTS))
-    seen = [spot.inputs["image"] for spot in spots if spot.valid.all()]
-    notes = []
-    for colour, value in (("black", 0), ("white", 255)):
-        if (blank := sum(np.all(spot == value) for spot in seen)) > 1:
-            notes.append(
-                f"Roughly {blank / len(seen):.0%} of the image is pure {colour}, and is taken as "
-                f"ground. If it is not, give its value, such as --nodata {value}."
-            )
-    return notes
-
-
-def _middle(block: Window) -> Window:
-    left, top, width, height = block.flatten()
-    corner = left + (width - _SPOT_PX) // 2, top + (height - _SPOT_PX) // 2
-    return Window(*corner, _SPOT_PX, _SPOT_PX)

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Unpack
 
 from landtrace import wording
-from landtrace.jobs.inputs import blank_notes, open_model_for
+from landtrace.jobs.image_notes import blank_notes
+from landtrace.jobs.inputs import open_model_for
 from landtrace.jobs.mapping import UNUSED_MIN_AREA, MapJob, MapResult, Predicted, open_map_job
 from landtrace.jobs.options import Options, SharedOptions, check_outline_options
 from landtrace.predict.rasters import ClassArea, most_likely

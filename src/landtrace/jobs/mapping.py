@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from landtrace.errors import InputError
+from landtrace.jobs.image_notes import image_notes
 from landtrace.jobs.inputs import check_has_heights, open_scene, sized_like_training
 from landtrace.jobs.options import Options
 from landtrace.jobs.outputs import Job, open_job
@@ -95,6 +96,7 @@ class MapJob:
         layer = open_heights(heights, scene.grid, job.options.declared, job.work.folder)
         if self.tiles is None:  # A batch writes only into a folder that holds none of its inputs.
             job.protect([*scene.paths, *(layer.paths if layer else ())])
+            self.notes += image_notes(scene.image, job.options, self.model)
         if card.height != "none":
             scene = replace(scene, height=layer)
         prediction = predict(scene, self.model, job.work, job.wants_previews)

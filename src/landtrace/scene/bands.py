@@ -24,7 +24,7 @@ _BY_COUNT = {1: ("pan",), 3: RGB, 4: (*RGB, "nir")}
 
 def parse_bands(value: Sequence[str] | str) -> tuple[str, ...]:
     """Band names in their usual spelling, from `red,green,blue` or a sequence."""
-    names = tuple(map(_spelled, value.split(",") if isinstance(value, str) else value))
+    names = tuple(map(spelled, value.split(",") if isinstance(value, str) else value))
     if not names or not all(names) or len(set(names)) < len(names):
         raise InputError(
             f"--bands is {value!r}. Name each of the file's bands once, in order, "
@@ -37,7 +37,7 @@ def parse_bands(value: Sequence[str] | str) -> tuple[str, ...]:
 def name_bands(colours: tuple[str, ...], descriptions: tuple[str | None, ...]) -> tuple[str, ...]:
     """Name the bands of a file by their descriptions, else colour tags, else their count."""
     described = [_described(text) for text in descriptions]
-    tagged = ["" if tag in ("gray", "undefined", "palette") else _spelled(tag) for tag in colours]
+    tagged = ["" if tag in ("gray", "undefined", "palette") else spelled(tag) for tag in colours]
     # GDAL tags any three or four bytes as RGB(A), so descriptions that say otherwise win.
     pairs = list(zip(described, tagged, strict=True))
     overruled = any(text in _SPELLINGS and tag not in (text, "", ALPHA) for text, tag in pairs)
@@ -58,6 +58,11 @@ def name_bands(colours: tuple[str, ...], descriptions: tuple[str | None, ...]) -
     )
 
 
+def is_unnamed(colours: Sequence[str], descriptions: Sequence[str | None]) -> bool:
+    """Whether only their count says which bands are red, green and blue."""
+    return not set(RGB) & {*colours, *map(_described, descriptions)}
+
+
 def choose_bands(
     file: str, names: Sequence[str], wanted: Sequence[str], accepts_gray: bool
 ) -> tuple[int, ...]:
@@ -74,7 +79,8 @@ def choose_bands(
     )
 
 
-def _spelled(text: str) -> str:
+def spelled(text: str) -> str:
+    """A band's name in its usual spelling."""
     text = str(text).strip().lower()
     return _KNOWN.get(re.sub(r"[\s_-]", "", text), text)
 
@@ -84,5 +90,5 @@ def _described(text: str | None) -> str:
     bare = re.sub(
         r"\b(band|layer|channel|b(?=\d))[\s_]*\d*|\d+ ?nm|[():]", " ", text or "", flags=re.I
     )
-    name = _spelled(bare.strip(" -_"))
+    name = spelled(bare.strip(" -_"))
     return name if re.fullmatch(r"[a-z][\w -]{0,23}", name) else ""

@@ -19,11 +19,15 @@ _ABSURD = 1e30
 
 @dataclass(frozen=True)
 class Channels:
-    """Which bands to read (from 1), which is alpha, and the range to scale to 0..255, if any."""
+    """Which bands to read (from 1), which is alpha, and the range to scale to 0..255, if any.
+
+    With `inverted`, the bytes are then turned into their negative.
+    """
 
     bands: tuple[int, ...]
     alpha: int | None = None
     value_range: tuple[float, float] | None = None
+    inverted: bool = False
 
 
 def has_holes_in_values(header: Header, channels: Channels) -> bool:
@@ -72,6 +76,8 @@ def decode(
     chosen = [planes[number] for number in channels.bands]
     if channels.value_range:
         chosen = [to_bytes(plane, channels.value_range) for plane in chosen]
+    if channels.inverted:
+        chosen = [~plane for plane in chosen]
     return masked(interleaved(chosen), valid)
 
 

@@ -1,18 +1,22 @@
 """What a raster file says of itself, checked once so that reading can trust it."""
 
 import math
+import os
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from affine import Affine
+from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 from rasterio.enums import MaskFlags
+from rasterio.errors import CRSError
 from rasterio.io import DatasetReader
 
 from landtrace import limits
 from landtrace.errors import InputError
+from landtrace.scene.band_hints import hinted_descriptions
 from landtrace.scene.crs import on_earth, parse_crs
 from landtrace.scene.declared import Declared
 from landtrace.scene.gdal_log import guard_secrets
@@ -45,6 +49,7 @@ class Header:
     descriptions: tuple[str | None, ...]
     nodata: tuple[float | None, ...]
     has_mask: bool
+    white_is_zero: bool
     units: str | None
     scale: float
     offset: float
@@ -80,7 +85,8 @@ def _describe(
     flags = dataset.mask_flag_enums[0]
     for url in filter(is_remote, dataset.files):
         guard_secrets(url)
-    files = tuple(map(display_name, dataset.files)) or (name,)
+    prj = None if dataset.crs or declared.crs or declared.pixel_size else _own_prj(location)
+    files = tuple(map(display_name, [*dataset.files, *filter(None, [prj])])) or (name,)
     nodata = dataset.nodatavals if declared.nodata is None else (declared.nodata,) * dataset.count
     return Header(
         location=location,
@@ -88,12 +94,13 @@ def _describe(
         files=files,
         remote=any(map(is_remote, files)),
         stamp=digest(name, served if served and any(served[:2]) else _version(dataset, files)),
-        grid=_place(dataset, name, declared),
+        grid=_place(dataset, name, declared, prj),
         dtype=np.result_type(*dataset.dtypes),
         colours=colours,
-        descriptions=dataset.descriptions,
+        descriptions=hinted_descriptions(dataset),
         nodata=nodata,
         has_mask=MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags,
+        white_is_zero="MINISWHITE" in dataset.tags(ns="IMAGE_STRUCTURE"),
         units=dataset.units[0] or None,
         scale=dataset.scales[0],
         offset=dataset.offsets[0],
@@ -135,10 +142,27 @@ def _version(dataset: DatasetReader, files: tuple[str, ...]) -> object:
     return dataset.shape, dataset.transform, pixels
 
 
-def _place(dataset: DatasetReader, name: str, declared: Declared) -> Grid:
+def _own_prj(location: str) -> Path | None:
+    """The file's `.prj`, which GDAL reads for few formats. A Shapefile of its name owns it."""
+
+    def beside(*suffixes: str) -> Path | None:
+        return next(filter(os.path.isfile, map(Path(location).with_suffix, suffixes)), None)
+
+    is_alone = Path(location).is_file() and not beside(".shp", ".SHP")
+    return beside(".prj", ".PRJ") if is_alone else None
+
+
+def _read_prj(path: Path) -> CRS | None:
+    try:
+        return _shared_crs(path.read_text("utf-8-sig", errors="replace"))
+    except CRSError, CPLE_BaseError:  # Such as ArcInfo's list of keywords
+        return None
+
+
+def _place(dataset: DatasetReader, name: str, declared: Declared, prj: Path | None) -> Grid:
     """The file's grid: on the ground if it has both a transform and a CRS."""
     transform = dataset.transform
-    crs = _shared_crs(dataset.crs.wkt) if dataset.crs else None
+    crs = _shared_crs(dataset.crs.wkt) if dataset.crs else prj and _read_prj(prj)
     if transform.is_identity:
         transform, crs = _from_control_points(dataset, name, declared)
     if not (all(map(math.isfinite, transform)) and transform.determinant):

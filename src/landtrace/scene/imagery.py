@@ -111,7 +111,7 @@ def _check_is_photograph(sheets: list[Sheet]) -> None:
     header = sheets[0].header
     is_length = bool(_LENGTH.fullmatch(header.units or ""))
     if not is_length and header.dtype.kind == "f":
-        values = sample_pixels(sheets, spots=4)
+        values = sample_pixels(sheets, places=4)
         is_length = bool((np.abs(values) > 1.5).sum() > values.size / 100 and (values % 1).any())
     if is_length:
         raise InputError(
@@ -159,7 +159,7 @@ def _band_names(kind: list[Header], declared: Declared) -> tuple[str, ...]:
 def _last_is_alpha(kind: list[Header]) -> bool:
     """Judge the last band by its values, since GDAL tags any fourth band of bytes as alpha."""
     count, tagged = len(kind[0].colours), kind[0].colours[-1] == ALPHA
-    values = sample_pixels([Sheet(header, Channels((count,))) for header in kind], spots=4)
+    values = sample_pixels([Sheet(header, Channels((count,))) for header in kind], places=4)
     levels, counts = np.unique(values[values != 0], return_counts=True)
     if not len(levels):
         return tagged
@@ -186,4 +186,8 @@ def _scaled(sheets: list[Sheet], declared: Declared) -> list[Sheet]:
         return declared.shared_range or find_range(sample_pixels(alike))
 
     ranges = {dtype: range_of(dtype) for dtype in {sheet.dtype for sheet in sheets}}
-    return [replace(s, channels=replace(s.channels, value_range=ranges[s.dtype])) for s in sheets]
+    scaled = (
+        replace(s.channels, value_range=ranges[s.dtype], inverted=s.header.white_is_zero)
+        for s in sheets
+    )
+    return [replace(sheet, channels=each) for sheet, each in zip(sheets, scaled, strict=True)]

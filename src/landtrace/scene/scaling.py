@@ -20,22 +20,22 @@ def spread[T](items: Sequence[T], count: int) -> list[T]:
     return [items[(2 * n + 1) * len(items) // (2 * count)] for n in range(count)]
 
 
-def sample_pixels(sheets: Sequence[Sheet], spots: int = 16) -> np.ndarray:
-    """(N, channels) valid pixels from about `spots` places across the sheets.
+def sample_pixels(sheets: Sequence[Sheet], places: int = 16) -> np.ndarray:
+    """(N, channels) valid pixels from about so many `places` across the sheets.
 
     Where those are all holes, it looks at ever more places, up to a bound.
     """
     found: list[np.ndarray] = []
-    for tries in (spots, 16 * spots, 256 * spots):
+    for tries in (places, 16 * places, 256 * places):
         chosen = spread(sheets, tries)
         for sheet in chosen:
-            for window in _spots(sheet, -(-tries // len(chosen))):
+            for window in spots(sheet, -(-tries // len(chosen))):
                 values, valid = sheet.read_window(window)
                 if (pixels := values[::2, ::2][valid[::2, ::2]]).any():
                     found.append(pixels)
-                if tries > spots and len(found) >= spots:
+                if tries > places and len(found) >= places:
                     break
-        if len(found) * 4 >= spots or _spots_cover(sheets, tries):
+        if len(found) * 4 >= places or _spots_cover(sheets, tries):
             break
     return np.concatenate(found or [sheets[0].empty((0, 1)).values[:, 0]])
 
@@ -68,7 +68,7 @@ def _scale_of_bytes(levels: np.ndarray) -> int | None:
     return next((scale for scale in fitting if levels[-1] <= scale), None)
 
 
-def _spots(sheet: Sheet, count: int) -> list[Window]:
+def spots(sheet: Sheet, count: int) -> list[Window]:
     """Small windows that fall evenly over the sheet's data, each within one piece of the file."""
     areas = spread(sheet.header.storage.filled or [Window(0, 0, *sheet.grid.shape[::-1])], count)
     each = -(-count // len(areas))

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from landtrace.jobs.inputs import blank_notes, open_scene, sized_like_training
+from landtrace.jobs.image_notes import blank_notes, image_notes
+from landtrace.jobs.inputs import open_scene, sized_like_training
 from landtrace.jobs.inspection.finding import Finding, lon_lat_box
 from landtrace.jobs.options import Options
 from landtrace.model.folder import Model
@@ -113,7 +114,7 @@ def _as_image(
         found.facts["bands"] = list(imagery.file_bands)
         found.facts["value_range"] = list(map(float, imagery.value_range))
         found.facts["nodata"] += ["alpha"] * ("alpha" in imagery.file_bands)
-        found.notes.extend(blank_notes(Scene(imagery), options))
+        found.notes.extend(image_notes(imagery, options) + blank_notes(Scene(imagery), options))
     for name, model in {} if found.problems else models.items():
         card = model.card
         job = card.task if name == card.task else f"{card.task} with {name}"
