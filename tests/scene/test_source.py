@@ -280,7 +280,7 @@ def test_a_prj_gives_the_crs_of_a_world_file(tmp_path, name, code):
     raster = open_raster(tmp_path)
     assert raster.grid.crs.to_epsg() == code
     assert str(path.with_suffix(".prj")) in raster.paths
-    assert open_raster(path, Declared(crs=32634)).grid.crs.to_epsg() == 32634
+    assert open_raster(path, Declared(crs=32634)).grid.crs.to_epsg() == code
     assert open_raster(path, Declared(pixel_size=0.5)).grid.crs is None
 
 

@@ -1,17 +1,14 @@
 """What a raster file says of itself, checked once so that reading can trust it."""
 
 import math
-import os
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from affine import Affine
-from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 from rasterio.enums import MaskFlags
-from rasterio.errors import CRSError
 from rasterio.io import DatasetReader
 
 from landtrace import limits
@@ -30,6 +27,7 @@ from landtrace.scene.location import (
     local_stamp,
     locate,
 )
+from landtrace.scene.prj import find_prj, read_prj
 from landtrace.scene.storage import Storage, check_complete, describe_storage
 from landtrace.scene.web import remote_stamp
 
@@ -85,7 +83,7 @@ def _describe(
     flags = dataset.mask_flag_enums[0]
     for url in filter(is_remote, dataset.files):
         guard_secrets(url)
-    prj = None if dataset.crs or declared.crs or declared.pixel_size else _own_prj(location)
+    prj = None if dataset.crs or declared.pixel_size else find_prj(location)
     files = tuple(map(display_name, [*dataset.files, *filter(None, [prj])])) or (name,)
     nodata = dataset.nodatavals if declared.nodata is None else (declared.nodata,) * dataset.count
     return Header(
@@ -142,27 +140,11 @@ def _version(dataset: DatasetReader, files: tuple[str, ...]) -> object:
     return dataset.shape, dataset.transform, pixels
 
 
-def _own_prj(location: str) -> Path | None:
-    """The file's `.prj`, which GDAL reads for few formats. A Shapefile of its name owns it."""
-
-    def beside(*suffixes: str) -> Path | None:
-        return next(filter(os.path.isfile, map(Path(location).with_suffix, suffixes)), None)
-
-    is_alone = Path(location).is_file() and not beside(".shp", ".SHP")
-    return beside(".prj", ".PRJ") if is_alone else None
-
-
-def _read_prj(path: Path) -> CRS | None:
-    try:
-        return _shared_crs(path.read_text("utf-8-sig", errors="replace"))
-    except CRSError, CPLE_BaseError:  # Such as ArcInfo's list of keywords
-        return None
-
-
 def _place(dataset: DatasetReader, name: str, declared: Declared, prj: Path | None) -> Grid:
     """The file's grid: on the ground if it has both a transform and a CRS."""
     transform = dataset.transform
-    crs = _shared_crs(dataset.crs.wkt) if dataset.crs else prj and _read_prj(prj)
+    wkt = read_prj(prj) if prj else dataset.crs and dataset.crs.wkt
+    crs = _shared_crs(wkt) if wkt else None
     if transform.is_identity:
         transform, crs = _from_control_points(dataset, name, declared)
     if not (all(map(math.isfinite, transform)) and transform.determinant):
