@@ -63,6 +63,8 @@ def test_a_dtm_may_be_in_degrees_and_feet(write):
     ("metres", "options", "unit"),
     [
         (0.3048, {"units": "foot"}, None),
+        (0.3048, {"units": "feet above NAVD88"}, None),
+        (0.01, {"units": "Elevation (cm)"}, None),
         (0.3048, {"units": "metre"}, "ft"),
         (1200 / 3937, {"crs": f"{CRS}+6360"}, None),
         (0.01, {}, "cm"),
@@ -81,12 +83,31 @@ def test_scale_and_offset_are_applied(write):
     assert np.abs(heights(dsm=dsm, dtm=write("dtm.tif", TERRAIN)) - HOUSES).max() < 0.01
 
 
-@pytest.mark.parametrize("hole", [np.nan, -9999, -32767, -3.4e38, 0])
+@pytest.mark.parametrize("hole", [np.nan, -9999, -32767, -3.4e38, 0, -1, -99])
 def test_undeclared_holes_stay_holes_and_spoil_nothing(write, hole):
     holes = (X < 41) | ((abs(X - 131) < 3) & (abs(Y - 131) < 3))
     found = heights(dsm=write("dsm.tif", np.where(holes, np.float32(hole), TERRAIN + HOUSES)))
     assert np.array_equal(np.isnan(found), holes)
     assert np.nanmax(np.abs(found - HOUSES)) < 0.3
+
+
+@pytest.mark.parametrize("hole", [-99, -999])
+def test_an_undeclared_hole_in_feet_stays_a_hole_on_low_land(write, hole):
+    feet = (TERRAIN - TERRAIN.min() + 25 + HOUSES) / 0.3048
+    found = heights(dsm=write("dsm.tif", np.where(X < 141, hole, feet), units="ft"))
+    assert np.array_equal(np.isnan(found), np.broadcast_to(X < 141, found.shape))
+
+
+def test_a_unit_in_a_tag_counts(write):
+    ndsm = write("ndsm.tif", HOUSES / 0.3048)
+    with rasterio.open(ndsm, "r+") as dataset:
+        dataset.update_tags(1, units="ft")
+    assert np.abs(heights(ndsm=ndsm) - HOUSES).max() < 1e-4
+
+
+def test_undeclared_centimetres_are_named_as_a_cause(write):
+    with pytest.raises(InputError, match="cm or mm, give --height-unit"):
+        heights(dsm=write("dsm.tif", TERRAIN * 100))
 
 
 def test_the_images_nodata_is_not_that_of_the_heights(write):

@@ -205,11 +205,13 @@ class _Run:
         images = inputs.images(model)
         scene = pair.pair_up(*images)
         scene = replace(scene, aoi=open_aoi(job.options.aoi, scene.grid))
-        settings = replace(self.settings, surfaces=inputs.surfaces(scene.grid, job.options))
+        surfaces = inputs.surfaces(scene.grid, job.options)
+        settings = replace(self.settings, surfaces=surfaces)
         if not job.tiles:
-            job.protect([*scene.paths, *(p for dsm in settings.surfaces or () for p in dsm.paths)])
+            job.protect([*scene.paths, *(p for dsm in surfaces or () for p in dsm.paths)])
             for image in images:
                 self.base.notes += image_notes(image, job.options, model)
+            self.base.notes += [note for dsm in surfaces or () for note in dsm.notes]
         self.resolution = scene.working_grid(model.card.pixel_size_m).resolution
         shift = self.fields[stem] = pair.register(scene, job.work)
         scene = pair.moved(scene, shift)

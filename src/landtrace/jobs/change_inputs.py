@@ -1,6 +1,6 @@
 """The files of a `change` job: one pair of dates, or a batch of pairs of plain tiles."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from landtrace.errors import InputError
@@ -8,10 +8,10 @@ from landtrace.jobs.options import Options
 from landtrace.model.folder import Model
 from landtrace.scene.grid import Grid
 from landtrace.scene.height import Heights, in_unit, open_surface
-from landtrace.scene.height_checks import has_zero_collar, sample
+from landtrace.scene.height_checks import sample, without_fills
 from landtrace.scene.imagery import Imagery, open_imagery, with_shared_range
-from landtrace.scene.layer import Layer
 from landtrace.scene.source import Declared, batch_files, display_name
+from landtrace.scene.surface import Surface
 
 
 @dataclass(frozen=True)
@@ -59,15 +59,14 @@ class Inputs:
             for each in (self.before, self.after)
         ]
 
-    def surfaces(self, over: Grid, options: Options) -> tuple[Layer, Layer] | None:
+    def surfaces(self, over: Grid, options: Options) -> tuple[Surface, Surface] | None:
         """The two DSMs in metres, if there are any. Refuses one that misses the imagery."""
         if not (self.before.dsm and self.after.dsm):
             return None
         paths = self.before.dsm, self.after.dsm
         opened = [open_surface(path, None, options.declared, over) for path in paths]
         earlier, later = (
-            replace(each, zero_is_hole=has_zero_collar(sample(each, over)))
-            for each in in_unit(opened, options.height_unit)
+            without_fills(each, sample(each, over)) for each in in_unit(opened, options.height_unit)
         )
         if not earlier.grid.overlaps(later.grid):
             raise InputError(

@@ -69,12 +69,17 @@ def height(
     with open_job("height", output, settings, inputs=[dsm, dtm], stems=tiles, vectors=False) as job:
         sources = {job.raster: given} if job.raster else {}
         sources |= {job.tiles[stem]: each for stem, each in given.by_stem(tiles or ()).items()}
-        totals = _write_all(sources, job) if tiles else _write(*next(iter(sources.items())), job)
+        if job.raster:
+            layer = _open(given, job)
+            notes = notes + layer.top.notes
+            totals = _write(job.raster, layer, job)
+        else:
+            totals = _write_all(sources, job)
         pixels = totals[:, 0].sum()
         mean = round(float(totals[:, 1].sum() / pixels), 3) if pixels else None
         highest = round(float(totals[:, 2].max()), 3) if pixels else None
         if job.report:
-            _write_report(job, given, sources, {"mean_m": mean, "highest_m": highest})
+            _write_report(job, given, sources, {"mean_m": mean, "highest_m": highest}, notes)
     return HeightResult(
         output=job.output,
         raster=job.final(job.raster),
@@ -102,7 +107,7 @@ def _open(heights: Heights, job: Job) -> AboveGround:
 def _write_all(sources: dict[Path, Heights], job: Job) -> np.ndarray:
     def write(path: Path) -> np.ndarray:
         with quietly():
-            totals = _write(path, sources[path], job)
+            totals = _write(path, _open(sources[path], job), job)
         advance()
         return totals
 
@@ -110,9 +115,8 @@ def _write_all(sources: dict[Path, Heights], job: Job) -> np.ndarray:
         return np.concatenate(list(job.work.map(write, sources)))
 
 
-def _write(path: Path, heights: Heights, job: Job) -> np.ndarray:
+def _write(path: Path, layer: AboveGround, job: Job) -> np.ndarray:
     """Write one raster. Gives each block's count of pixels, their sum and the highest."""
-    layer = _open(heights, job)
     grid = layer.grid
     scene = Scene(layer, aoi=open_aoi(job.options.aoi, grid))
     if not job.tiles:
@@ -142,7 +146,11 @@ def _write(path: Path, heights: Heights, job: Job) -> np.ndarray:
 
 
 def _write_report(
-    job: Job, given: Heights, sources: dict[Path, Heights], figures: dict[str, float | None]
+    job: Job,
+    given: Heights,
+    sources: dict[Path, Heights],
+    figures: dict[str, float | None],
+    notes: list[str],
 ) -> None:
     from landtrace.report.job import write_report
 
@@ -157,6 +165,7 @@ def _write_report(
         figures=figures,
         inputs={role: display_name(path) for role, path in given.files.items()},
         settings=job.options.given,
+        notes=notes,
         tile_count=len(job.tiles) or None,
     )
     write_report(job.report, report, map=job.work.map)

@@ -11,11 +11,11 @@ from landtrace.errors import InputError
 from landtrace.scene.folder import by_stem
 from landtrace.scene.grid import Grid
 from landtrace.scene.ground_layer import Ground
-from landtrace.scene.height_checks import check_normalised, check_pair, has_zero_collar, sample
+from landtrace.scene.height_checks import check_normalised, check_pair, sample, without_fills
 from landtrace.scene.kernels import masked
 from landtrace.scene.layer import Layer, Patch, digest
 from landtrace.scene.source import Declared, display_name, raster_files
-from landtrace.scene.surface import Surface, open_surface, parse_unit
+from landtrace.scene.surface import Surface, open_surface, parse_unit, read_metres
 
 __all__ = ["AboveGround", "Heights", "above_ground", "in_unit", "open_heights", "open_surface"]
 
@@ -86,7 +86,7 @@ def _paired(path: str | Path, stems: Collection[str]) -> Mapping[str, str | Path
 class AboveGround:
     """A layer of float32 metres, never negative: `top` less `ground`, or `top` as it is."""
 
-    top: Layer
+    top: Surface
     ground: Layer | None = None
 
     @property
@@ -151,9 +151,7 @@ def above_ground(
 ) -> AboveGround:
     """A surface less its terrain model, or less the ground that is estimated from it."""
     samples = sample(dsm, over)
-    if has_zero_collar(samples):
-        dsm = replace(dsm, zero_is_hole=True)
-        samples = [(grid, np.where(metres == 0, np.nan, metres)) for grid, metres in samples]
+    dsm = without_fills(dsm, samples)
     if dtm is None:
         if dsm.grid.resolution is None:
             raise InputError(
@@ -168,6 +166,6 @@ def above_ground(
             )
         dsm = replace(dsm, read_twice=True)
         return AboveGround(dsm, Ground(dsm, workdir))
-    dtm = replace(dtm, zero_is_hole=has_zero_collar(sample(dtm, over)))
-    check_pair(dsm, dtm, samples)
+    dtm = without_fills(dtm, sample(dtm, over))
+    check_pair(dsm, dtm, [(grid, read_metres(dsm, grid)) for grid, _ in samples])
     return AboveGround(dsm, dtm)

@@ -1,6 +1,7 @@
 """Refuses heights that are not what they are said to be, judging by a few samples."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -9,11 +10,15 @@ from landtrace.errors import InputError
 from landtrace.scene.grid import Grid
 from landtrace.scene.ground import open_ground
 from landtrace.scene.layer import occupied
-from landtrace.scene.surface import Surface, read_metres
+from landtrace.scene.surface import HIGHEST_M, Surface, read_metres
 
 _SAMPLE_M, _SAMPLE_PX = 2.0, 128
 _SAMPLES, _TRIES = 3, 64
 _FEWEST_CELLS = 100
+_FILLS = (0, -1, -99, -100)
+_OUT_OF_RANGE = (
+    f"Values over {HIGHEST_M:,.0f} m count as nodata: if they are cm or mm, give --height-unit."
+)
 
 Samples = list[tuple[Grid, np.ndarray]]
 
@@ -34,10 +39,10 @@ def sample(surface: Surface, over: Grid) -> Samples:
     # One plain tile of many may well be empty, and it is paired by name, not by place.
     if not found and len(windows) <= _TRIES and over.georeferenced:
         if over is surface.grid:
-            raise InputError(f"{surface.name} holds only nodata. Give a file with heights in it.")
+            raise InputError(f"{surface.name} holds only nodata. {_OUT_OF_RANGE}")
         raise InputError(
             f"{surface.name} does not overlap the image with any height: it holds only nodata "
-            "there. Give heights of the same place."
+            f"there. Give heights of the same place. {_OUT_OF_RANGE}"
         )
     return found
 
@@ -59,12 +64,15 @@ def _finite(arrays: list[np.ndarray]) -> np.ndarray:
     return np.concatenate([values[np.isfinite(values)] for values in arrays] or [np.empty(0)])
 
 
-def has_zero_collar(samples: Samples) -> bool:
-    """Whether exact zeros in an elevation model lie so far below the land that they are holes."""
+def without_fills(surface: Surface, samples: Samples) -> Surface:
+    """An elevation model whose usual fill values are holes if they lie far below its land."""
     values = _finite([metres for _, metres in samples])
-    land = values[values != 0]
+    levels = np.array(_FILLS) * surface.metres_per_unit
+    land = values[~np.isclose(values[:, None], levels).any(axis=1)]
     low, high = np.percentile(land, [10, 90]) if len(land) else (0, 0)
-    return bool(50 < low < high)  # all at one level, it would be a tower on ground at zero
+    # All at one level, the land would be a tower on ground at the fill's level.
+    fills = (fill for fill, level in zip(_FILLS, levels, strict=True) if level + 50 < low < high)
+    return replace(surface, fills=tuple(fills))
 
 
 def check_normalised(surface: Surface, samples: Samples) -> None:

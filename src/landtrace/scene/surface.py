@@ -19,7 +19,7 @@ from landtrace.scene.source import Declared, Raster, open_raster
 
 # No land lies outside this range: such a value is a nodata value that the file does not declare.
 LOWEST_M, HIGHEST_M = -500.0, 9000.0
-_USUAL_NODATA = (-9999, -32767, -32768, 65535)
+_USUAL_NODATA = (-999, -9999, -32767, -32768, 65535)
 
 _METRES_PER_UNIT = {
     r"m|met(er|re)s?": 1.0,
@@ -36,7 +36,7 @@ class _HeightSheet(Sheet):
     """A sheet in metres. Its undeclared holes are found before resampling can smear them."""
 
     metres_per_unit: float = 1.0
-    zero_is_hole: bool = False
+    fills: tuple[int, ...] = ()
 
     @property
     def dtype(self) -> np.dtype:
@@ -45,8 +45,8 @@ class _HeightSheet(Sheet):
     def read_window(self, window: Window, reduction: int = 1) -> Patch:
         values, valid = super().read_window(window, reduction)
         plane, header = values[..., 0], self.header
-        if self.zero_is_hole:
-            valid &= plane != 0
+        if self.fills and not plane.min() > max(self.fills):
+            valid &= ~np.isin(plane, self.fills)
         if (header.scale, header.offset, self.metres_per_unit) != (1, 0, 1):
             valid &= ~np.isin(plane, _USUAL_NODATA)
             plane *= header.scale * self.metres_per_unit
@@ -60,18 +60,19 @@ class _HeightSheet(Sheet):
 class Surface:
     """A layer of float32 metres. `unit`, in metres, replaces the one that the files declare.
 
-    With `read_twice`, decoded pixels are kept on disk until the second read.
+    `fills` are stored values that stand for holes. With `read_twice`, decoded pixels are kept on
+    disk until the second read.
     """
 
     raw: Raster
     over: Grid | None = None
     unit: float | None = None
-    zero_is_hole: bool = False
+    fills: tuple[int, ...] = ()
     read_twice: bool = False
 
     @cached_property
     def _layer(self) -> Layer:
-        settings = self.unit or self.declared_unit or 1.0, self.zero_is_hole
+        settings = self.metres_per_unit, self.fills
         sheets = []
         for sheet in self.raw.sheets:
             header = sheet.header
@@ -91,7 +92,24 @@ class Surface:
         """Metres in the unit of the band, or else of the vertical CRS, if there is one."""
         crs = self.raw.grid.crs
         vertical = crs and re.search(r'VERT_CS\[.*?UNIT\["[^"]*",([\d.]+)', crs.to_wkt())
-        return _metres_per(self.raw.units or "") or (float(vertical[1]) if vertical else None)
+        band = _metres_in_text(self.raw.units or self.raw.tags.get("units", ""))
+        return band or (float(vertical[1]) if vertical else None)
+
+    @property
+    def metres_per_unit(self) -> float:
+        """Metres in the unit that the values are read in."""
+        return self.unit or self.declared_unit or 1.0
+
+    @property
+    def notes(self) -> list[str]:
+        """A note if the file gives reason to doubt that its values are metres."""
+        crs = self.raw.grid.crs
+        if self.unit or self.declared_unit or not (crs and "foot" in crs.linear_units.lower()):
+            return []
+        return [
+            f"{self.name} is placed in feet but declares no unit of height, so its heights are "
+            "taken as metres. If they are feet, give --height-unit ft."
+        ]
 
     @property
     def grid(self) -> Grid:
@@ -106,7 +124,7 @@ class Surface:
     @property
     def fingerprint(self) -> str:
         """Text that changes with the files, their unit and their place."""
-        return digest(self._layer.fingerprint, self.unit, self.zero_is_hole)
+        return digest(self._layer.fingerprint, self.unit, self.fills)
 
     def footprints(self) -> list[Grid]:
         """Where there may be heights."""
@@ -164,6 +182,12 @@ def parse_unit(unit: str | float) -> float:
             "or the metres in one unit as a number."
         )
     return metres
+
+
+def _metres_in_text(text: str) -> float | None:
+    """The unit that a file names, also among other words, as in `feet above NAVD88`."""
+    words = map(_metres_per, [text, *re.findall(r"[a-z]+", text, re.I)])
+    return next(filter(None, words), None)
 
 
 def _metres_per(name: str) -> float | None:

@@ -137,7 +137,7 @@ def _as_height(found: Finding, path: str | Path, options: Options) -> None:
     metres = np.concatenate(
         [values[np.isfinite(values)] for _, values in samples] or [np.full(1, np.nan)]
     )
-    found.facts["metres_per_unit"] = surface.unit or surface.declared_unit or 1.0
+    found.facts["metres_per_unit"] = surface.metres_per_unit
     found.facts["sampled_range_m"] = [round(float(end), 2) for end in (metres.min(), metres.max())]
     if not (surface.unit or surface.declared_unit):
         found.notes.append("It declares no unit, so it is read as metres. If not: --height-unit.")

@@ -4,7 +4,7 @@ import pytest
 import rasterio
 
 import landtrace
-from tests.rasters import texture, town, write_raster
+from tests.rasters import north_up, texture, town, write_raster
 from tests.vectors import write_vector
 
 PICTURE = texture(512)
@@ -47,3 +47,17 @@ def test_a_white_collar_and_gaps_are_not_burnt_out(tmp_path, options):
     if not options:  # JPEG makes a gap fade to white, as a roof does.
         picture[60:120, 300:380] = 255
     assert notes(write_raster(tmp_path / "a.tif", picture, nodata=255, **options)) == []
+
+
+def test_heights_placed_in_feet_get_a_note_unless_their_unit_is_known(tmp_path):
+    place = {"crs": 2240, "transform": north_up(1, 2.2e6, 1.4e6)}
+    image, metres = write_raster(tmp_path / "a.tif", PICTURE, **place), PICTURE[..., 0] / 99
+    dsm, output = write_raster(tmp_path / "dsm.tif", metres, **place), tmp_path / "height.tif"
+    [note] = landtrace.height(dsm, output).notes
+    assert "--height-unit ft" in note
+    assert note in landtrace.buildings(image, tmp_path / "out.gpkg", dsm=dsm).notes
+    assert (
+        note
+        in landtrace.change(image, image, tmp_path / "c.tif", dsm_before=dsm, dsm_after=dsm).notes
+    )
+    assert landtrace.height(dsm, output, height_unit="m", overwrite=True).notes == []
