@@ -23,6 +23,13 @@ from landtrace.scene.grid import Grid
 from landtrace.scene.imagery import open_imagery
 from landtrace.scene.source import open_raster
 
+# What the air adds to red, green and blue, and the counts of white. These are made up.
+SENSORS = {
+    "raw counts": ((130, 260, 240), (800, 950, 600)),
+    "raw counts in haze": ((300, 420, 520), (900, 850, 750)),
+    "reflectance": ((150, 250, 200), (4000, 3700, 3300)),
+}
+
 
 def warped(values: np.ndarray, grid: Grid, target: Grid) -> np.ndarray:
     result = np.zeros((3, *target.shape), np.uint8)
@@ -38,6 +45,9 @@ def copies(values: np.ndarray, grid: Grid) -> Iterator[tuple[str, np.ndarray, Gr
         yield f"{bits} bits", np.rint(values * ((2**bits - 1) / 255)).astype(np.uint16), grid, {}
     noise = np.random.default_rng(0).integers(0, 16, values.shape, np.uint16)
     yield "12 bits, all used", values * np.uint16(16) + noise, grid, {}
+    for name, (haze, gain) in SENSORS.items():
+        light = (values.T / 255) ** 2.2
+        yield name, (haze + light * gain + noise.T / 4).astype(np.uint16).T, grid, {}
     yield "float", values / np.float32(255), grid, {}
     lossless = {"driver": "JP2OpenJPEG", "reversible": True, "quality": 100}
     yield "JPEG 2000, lossless", values, grid, lossless

@@ -141,7 +141,7 @@ def bundle(model, work):
         },
     }
     scores = model.card.scores | {"data": f"buildings/val, taken as {PIXEL_SIZE_M} m"}
-    model = with_card(model, training=training, scores=scores, **ORIGIN)
+    model = with_card(model, scaling="balanced", training=training, scores=scores, **ORIGIN)
     shutil.rmtree(DEFAULT_MODEL, ignore_errors=True)
     DEFAULT_MODEL.mkdir(parents=True)
     for path in model.paths:

@@ -59,6 +59,12 @@ def texture(rows, columns=None, bands=3, seed=0):
     return np.dstack([cv2.resize(band, (columns, rows)) for band in coarse.astype(np.uint8)])
 
 
+def raw_counts(picture):
+    """An RGB picture as a satellite's sensor might count it: linear in light, through blue haze."""
+    noise = np.random.default_rng(0).normal(0, 2, picture.shape)
+    return ((130, 260, 240) + (picture / 255) ** 2.2 * (800, 950, 600) + noise).astype(np.uint16)
+
+
 def town(size=256, seed=0, transform=TRANSFORM):
     """Red roofs on dark green ground: (rgb, mask of 0 and 1, the roofs as polygons in the CRS).
 

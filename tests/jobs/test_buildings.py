@@ -12,11 +12,12 @@ import shapely
 
 import landtrace
 from landtrace.errors import InputError
+from landtrace.jobs.demo import IMAGE, SAMPLE
 from landtrace.predict import budget
 from landtrace.predict.store import BlockLayer
 from landtrace.scene.features import read_features
 from tests.models import tiny_model
-from tests.rasters import WEST, north_up, town, write_raster
+from tests.rasters import WEST, north_up, raw_counts, town, write_raster
 
 RGB, MASK, ROOFS = town(640)
 
@@ -164,3 +165,20 @@ def test_a_killed_run_leaves_no_output_and_no_lock(tmp_path, image, model):
 def test_a_raster_says_that_it_keeps_small_buildings(tmp_path, image, model):
     result = landtrace.buildings(image, tmp_path / "a.tif", model=model, min_area=100, threads=1)
     assert "--min-area was not used" in result.notes[0]
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_the_bundled_model_finds_the_same_buildings_in_raw_counts(tmp_path, batch):
+    with rasterio.open(SAMPLE / IMAGE) as sample:
+        picture = sample.read(window=((0, 1024), (0, 1024)), out_shape=(512, 512)).transpose(
+            1, 2, 0
+        )
+    found = []
+    for name, values in (("picture", picture), ("counts", raw_counts(picture))):
+        path = write_raster(tmp_path / name / "a.tif", values, crs=None)
+        output = tmp_path / f"{name}-out" / "a.tif"
+        landtrace.buildings(
+            *(each.parent if batch else each for each in (path, output)), pixel_size=0.3
+        )
+        found.append(pixels(output) == 1)
+    assert iou(*found) > 0.9

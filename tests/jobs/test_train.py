@@ -12,7 +12,7 @@ from landtrace.errors import InputError
 from landtrace.model.folder import BUNDLED, open_model
 from landtrace.nets.compact import Compact
 from landtrace.training import finish, fit, hardware
-from tests.rasters import town, write_raster
+from tests.rasters import raw_counts, town, write_raster
 from tests.vectors import box, write_vector
 
 QUICK = {"numerics": "float", "quiet": True, "threads": 1}
@@ -82,6 +82,17 @@ def test_change_starts_from_the_building_model_s_encoder(tmp_path, start):
     encoder = [name for name in own if name.startswith("encoder.")]
     assert encoder
     assert all(torch.equal(own[name], bundled[name].to(own[name].dtype)) for name in encoder)
+
+
+def test_raw_counts_are_scaled_as_the_starting_model_of_the_same_task_has_them(tiles, tmp_path):
+    for path in tiles.glob("*/image/*"):
+        write_raster(path, raw_counts(town(64, int(path.stem))[0]), crs=None)
+    options = {"steps": 0, "pixel_size": 0.3, **QUICK}
+    tuned = landtrace.train(
+        "buildings", tiles, tmp_path / "tuned", start_from="buildings", **options
+    )
+    fresh = landtrace.train("buildings", tiles, tmp_path / "fresh", **options)
+    assert [open_model(each.model).card.scaling for each in (tuned, fresh)] == ["balanced", "0-255"]
 
 
 def test_int8_is_dropped_when_it_costs_too_much(tiles, tmp_path, monkeypatch):

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from landtrace.errors import InputError
+from landtrace.jobs.inputs import declared_for_batch, imagery_for
 from landtrace.jobs.options import Options
 from landtrace.model.folder import Model
 from landtrace.scene.grid import Grid
 from landtrace.scene.height import Heights, in_unit, open_surface
 from landtrace.scene.height_checks import sample, without_fills
-from landtrace.scene.imagery import Imagery, open_imagery, with_shared_range
+from landtrace.scene.imagery import Imagery, open_imagery
 from landtrace.scene.source import Declared, batch_files, display_name
 from landtrace.scene.surface import Surface
 
@@ -24,7 +25,7 @@ class Flight:
 
     def tiles(self, images: dict[str, Path], model: Model) -> dict[str, Flight]:
         """The date's share of each tile of a batch, scaled alike."""
-        declared = with_shared_range(images.values(), self.declared, model.card.bands)
+        declared = declared_for_batch(model.card, images.values(), self.declared)
         heights = Heights(dsm=self.dsm).by_stem(list(images))
         return {stem: Flight(path, heights[stem].dsm, declared) for stem, path in images.items()}
 
@@ -55,8 +56,7 @@ class Inputs:
     def images(self, model: Model) -> list[Imagery]:
         """Both dates in the bands that a model reads."""
         return [
-            open_imagery(each.image, each.declared, model.card.bands, model.card.accepts_gray)
-            for each in (self.before, self.after)
+            imagery_for(model.card, each.image, each.declared) for each in (self.before, self.after)
         ]
 
     def surfaces(self, over: Grid, options: Options) -> tuple[Surface, Surface] | None:

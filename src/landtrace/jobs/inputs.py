@@ -1,5 +1,6 @@
 """Opens the user's model and files for a job, and refuses those that do not go together."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from landtrace.model.folder import Model, open_model
 from landtrace.scene.aoi import open_aoi
 from landtrace.scene.header import read_header
 from landtrace.scene.height import Heights
-from landtrace.scene.imagery import open_imagery
+from landtrace.scene.imagery import Imagery, open_imagery, with_shared_range
 from landtrace.scene.scene import Scene
 from landtrace.scene.source import Declared, batch_files
 
@@ -59,5 +60,22 @@ def open_scene(
     image: str | Path, card: ModelCard, options: Options, declared: Declared | None = None
 ) -> Scene:
     """The imagery in the model's bands, within `--aoi`. A batch passes its shared `declared`."""
-    imagery = open_imagery(image, declared or options.declared, card.bands, card.accepts_gray)
+    imagery = imagery_for(card, image, declared or options.declared)
     return Scene(imagery, aoi=open_aoi(options.aoi, imagery.grid))
+
+
+def imagery_for(card: ModelCard, image: str | Path, declared: Declared) -> Imagery:
+    """The imagery in the model's bands and scaling."""
+    return open_imagery(image, scaled_for(card, declared), card.bands, card.accepts_gray)
+
+
+def declared_for_batch(
+    card: ModelCard, tiles: Iterable[str | Path], declared: Declared
+) -> Declared:
+    """`declared`, with one scaling for all the tiles."""
+    return with_shared_range(tiles, scaled_for(card, declared), card.bands)
+
+
+def scaled_for(card: ModelCard, declared: Declared) -> Declared:
+    """`declared`, with the model's way of scaling."""
+    return replace(declared, balanced=card.scaling == "balanced")

@@ -10,7 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from landtrace.errors import InputError
 from landtrace.jobs.image_notes import image_notes
-from landtrace.jobs.inputs import check_has_heights, open_scene, sized_like_training
+from landtrace.jobs.inputs import (
+    check_has_heights,
+    declared_for_batch,
+    open_scene,
+    sized_like_training,
+)
 from landtrace.jobs.options import Options
 from landtrace.jobs.outputs import Job, open_job
 from landtrace.model.backends import choose_runtime
@@ -21,7 +26,6 @@ from landtrace.report.content import MAX_VIEWS, LegendRow, Report, View
 from landtrace.scene.cache import piece_cache
 from landtrace.scene.cog import Bands
 from landtrace.scene.height import Heights, open_heights
-from landtrace.scene.imagery import with_shared_range
 from landtrace.scene.layer import Layer
 from landtrace.scene.scene import Scene
 from landtrace.scene.source import Declared, batch_files, display_name, open_raster, release_files
@@ -116,9 +120,7 @@ class MapJob:
     def write_tiles(self, classifier: Classifier) -> list[ClassArea]:
         """Predict and write each tile of a batch, and add up their areas."""
         tiles = self.tiles or {}
-        declared = with_shared_range(
-            tiles.values(), self.job.options.declared, self.model.card.bands
-        )
+        declared = declared_for_batch(self.model.card, tiles.values(), self.job.options.declared)
         heights = self.heights.by_stem(list(tiles))
 
         def write(stem: str) -> list[ClassArea]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Unpack, get_args
 
 from landtrace.errors import InputError
-from landtrace.jobs.inputs import TILE_SIZE
+from landtrace.jobs.inputs import TILE_SIZE, scaled_for
 from landtrace.jobs.options import Options, SharedOptions
 from landtrace.jobs.staging import claim, flush, local_path, work_folder
 from landtrace.model.card import ModelCard, Task
@@ -113,6 +113,7 @@ def train(
         releasing_files(),
     ):
         like = base or guide
+        kin = like.card if like and like.card.task == task else None
         dataset = open_dataset(
             task,
             data,
@@ -121,9 +122,9 @@ def train(
             class_field=class_field,
             labelled_area=labelled_area,
             ignore=ignore,
-            declared=settings.declared,
+            declared=scaled_for(kin, settings.declared) if kin else settings.declared,
             aoi=settings.aoi,
-            pixel_size_m=like.card.pixel_size_m if like and like.card.task == task else None,
+            pixel_size_m=kin.pixel_size_m if kin else None,
             bands=_bands(task, like, settings),
             seed=seed,
             use_heights=arch in READS_HEIGHT,
@@ -138,6 +139,8 @@ def train(
         how = paper or design.everyday_recipe(arch, chosen, dataset, tuning)
         how = replace(how, batch=batch or how.batch, crop=crop or how.crop)
         network, card = design.design(dataset, arch, chosen, how, seed)
+        if kin:
+            card = card.model_copy(update={"scaling": kin.scaling})
         if base:
             start = design.start_from_model(network, card, base)
         else:

@@ -25,7 +25,8 @@ class ModelCard(BaseModel):
     bands: list[str] = Field(min_length=1)
     accepts_gray: bool = False
     """Whether one panchromatic band may stand in for all of `bands`."""
-    scaling: Literal["0-255"] = "0-255"
+    scaling: Literal["0-255", "balanced"] = "0-255"
+    """Both are bytes. With "balanced", raw counts are first made to look like a photograph."""
     height: Literal["none", "optional", "required"] = "none"
     pixel_size_m: float | None = Field(gt=0)
     """The ground resolution it runs at. None: trained on plain tiles, it takes pixels as given."""

@@ -9,6 +9,7 @@ from rasterio.crs import CRS
 from landtrace.errors import InputError
 from landtrace.scene.bands import parse_bands
 from landtrace.scene.crs import parse_crs
+from landtrace.scene.tone import Tone
 
 
 @dataclass(frozen=True)
@@ -16,8 +17,8 @@ class Declared:
     """Facts about input files, each as a Python value or as the command line's text.
 
     `pixel_size` and `crs` apply only to files with none of their own. `bands`, `nodata` and
-    `value_range` replace the file's. `shared_range` is not the user's: it is the range measured
-    over a whole batch, and leaves 8-bit files alone.
+    `value_range` replace the file's. The last two are not the user's, and leave 8-bit files alone:
+    `shared_tone` is measured over a whole batch, and `balanced` is the model's wish for raw counts.
     """
 
     pixel_size: float | None = None
@@ -25,7 +26,8 @@ class Declared:
     crs: CRS | str | None = None
     nodata: float | None = None
     value_range: Sequence[float] | str | None = None
-    shared_range: tuple[float, float] | None = None
+    shared_tone: Tone | None = None
+    balanced: bool = False
 
     def __post_init__(self) -> None:
         if self.pixel_size is not None and not 0 < self.pixel_size < math.inf:

@@ -12,6 +12,7 @@ from landtrace.scene.header import Header
 from landtrace.scene.jpeg import read_jpeg, read_small_jpeg
 from landtrace.scene.kernels import interleaved, masked
 from landtrace.scene.layer import Patch
+from landtrace.scene.tone import Tone
 
 # No measurement is this large: such floats are nodata, whether declared or not.
 _ABSURD = 1e30
@@ -19,14 +20,14 @@ _ABSURD = 1e30
 
 @dataclass(frozen=True)
 class Channels:
-    """Which bands to read (from 1), which is alpha, and the range to scale to 0..255, if any.
+    """Which bands to read (from 1), which is alpha, and how to scale them to 0..255, if at all.
 
     With `inverted`, the bytes are then turned into their negative.
     """
 
     bands: tuple[int, ...]
     alpha: int | None = None
-    value_range: tuple[float, float] | None = None
+    tone: Tone | None = None
     inverted: bool = False
 
 
@@ -74,23 +75,11 @@ def decode(
     if channels.alpha:
         valid &= planes[channels.alpha] > 0
     chosen = [planes[number] for number in channels.bands]
-    if channels.value_range:
-        chosen = [to_bytes(plane, channels.value_range) for plane in chosen]
+    if channels.tone:
+        chosen = channels.tone.to_bytes(chosen)
     if channels.inverted:
         chosen = [~plane for plane in chosen]
     return masked(interleaved(chosen), valid)
-
-
-def to_bytes(plane: np.ndarray, value_range: tuple[float, float]) -> np.ndarray:
-    """Scale a range of values to 0..255, rounding and clipping."""
-    low, high = value_range
-    gain = 255 / (high - low)
-    if plane.dtype.itemsize > 2 and plane.dtype.kind != "f":
-        plane = plane.astype(np.float64)
-    # Clipped first, as OpenCV wraps what overflows an int32, and mirrors what is negative.
-    if plane.dtype.kind != "u" or low > 0 or gain > 2**14:
-        plane = np.clip(plane, low, high, dtype=np.result_type(plane.dtype, np.float32))
-    return cv2.convertScaleAbs(plane, alpha=gain, beta=-low * gain)
 
 
 def _is_as_stored(header: Header, channels: Channels) -> bool:

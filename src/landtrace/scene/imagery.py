@@ -19,8 +19,9 @@ from landtrace.scene.folder import read_headers
 from landtrace.scene.header import Header, read_header
 from landtrace.scene.location import Location, display_name
 from landtrace.scene.mosaic import Raster
-from landtrace.scene.scaling import find_range, sample_pixels, spread
+from landtrace.scene.scaling import find_tone, sample_pixels, spread
 from landtrace.scene.sheet import Sheet
+from landtrace.scene.tone import Tone
 
 _OPAQUE = (255, 65535)
 _LENGTH = re.compile(r"c?m|met(re|er)s?|.*(ft|foot|feet)", re.I)
@@ -41,7 +42,8 @@ class Imagery(Raster):
         super().__init__(name, sheets)
         self.bands = tuple(bands)
         self.file_bands = tuple(file_bands)
-        self.value_range = sheets[0].channels.value_range or (0.0, 255.0)
+        tone = sheets[0].channels.tone
+        self.value_range = tone.extremes if tone else (0.0, 255.0)
 
 
 def open_imagery(
@@ -85,7 +87,9 @@ def with_shared_range(
         own = [name for name in names if name != ALPHA]
         used = [name for name in bands or () if name in own] or own
         sheets = _sheets(kind, names, choose_bands(kind[0].name, names, used, False))
-    return replace(declared, shared_range=find_range(sample_pixels(sheets))) if sheets else declared
+    if not sheets:
+        return declared
+    return replace(declared, shared_tone=find_tone(sample_pixels(sheets), declared.balanced))
 
 
 def _pictures(headers: list[Header]) -> list[Header]:
@@ -177,17 +181,16 @@ def _sheets(kind: list[Header], names: Sequence[str], numbers: tuple[int, ...]) 
 def _scaled(sheets: list[Sheet], declared: Declared) -> list[Sheet]:
     """The sheets with one value range for all those of a type, so that no seam shows."""
 
-    def range_of(dtype: np.dtype) -> tuple[float, float] | None:
+    def tone_of(dtype: np.dtype) -> Tone | None:
         if declared.value_range:
-            return parse_range(declared.value_range)
+            return Tone((parse_range(declared.value_range),))
         if dtype == np.uint8:
             return None
         alike = [sheet for sheet in sheets if sheet.dtype == dtype]
-        return declared.shared_range or find_range(sample_pixels(alike))
+        return declared.shared_tone or find_tone(sample_pixels(alike), declared.balanced)
 
-    ranges = {dtype: range_of(dtype) for dtype in {sheet.dtype for sheet in sheets}}
+    tones = {dtype: tone_of(dtype) for dtype in {sheet.dtype for sheet in sheets}}
     scaled = (
-        replace(s.channels, value_range=ranges[s.dtype], inverted=s.header.white_is_zero)
-        for s in sheets
+        replace(s.channels, tone=tones[s.dtype], inverted=s.header.white_is_zero) for s in sheets
     )
     return [replace(sheet, channels=each) for sheet, each in zip(sheets, scaled, strict=True)]

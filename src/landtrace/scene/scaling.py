@@ -1,16 +1,22 @@
 """Which values of an image stand for black and white, judged from a small sample."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from rasterio.windows import Window
 
 from landtrace.scene.sheet import Sheet
+from landtrace.scene.tone import Tone
 
 # Full scale of reflectance, of 8 to 16 bits, and of reflectance times 10,000.
 _FULL_SCALES = (1, 255, 1023, 2047, 4095, 10_000, 16_383, 32_767, 65_535)
 # A picture whose median is under this share of full scale is stretched instead.
 _DARKEST_MEDIAN = 0.15
+_DARKEST_PHOTOGRAPH = 0.25
+_STRONGEST_CAST = 0.25  # Few photographs have more colour in their shadows.
+_USUAL_MEDIAN = 0.42
+_SCREEN_GAMMA = 0.45  # Counts are linear in light, so no curve need be stronger.
 _SPOT = 256
 
 
@@ -40,10 +46,13 @@ def sample_pixels(sheets: Sequence[Sheet], places: int = 16) -> np.ndarray:
     return np.concatenate(found or [sheets[0].empty((0, 1)).values[:, 0]])
 
 
-def find_range(pixels: np.ndarray) -> tuple[float, float]:
-    """Black and white for (N, channels) pixels: 0 and a usual full scale, or else a stretch."""
+def find_tone(pixels: np.ndarray, balanced: bool = False) -> Tone:
+    """Black and white for (N, channels) pixels: 0 and a usual full scale, or else a stretch.
+
+    With `balanced`, a sensor's raw counts are made to look like a photograph.
+    """
     if not pixels.size:
-        return 0.0, 255.0
+        return Tone(((0.0, 255.0),))
     # A collar of one extreme value is nodata that the file does not declare.
     collar = (pixels == pixels.min()).all(axis=1) | (pixels == pixels.max()).all(axis=1)
     values = pixels if collar.all() else pixels[~collar]
@@ -52,11 +61,32 @@ def find_range(pixels: np.ndarray) -> tuple[float, float]:
     top = _scale_of_bytes(np.unique(values))
     if top is None:
         top = next((scale for scale in _FULL_SCALES if most <= scale * 1.02), None)
-        if top and median < _DARKEST_MEDIAN * top and low < high:
+        darkest = _DARKEST_PHOTOGRAPH if balanced else _DARKEST_MEDIAN
+        if top and low < high and (median < darkest * top or (balanced and _has_haze(values))):
             top = None
     if top is not None and least >= -0.05 * top:
-        return 0.0, float(top)
-    return (low, high) if low < high else (min(low, 0.0), max(high, 1.0))
+        return Tone(((0.0, float(top)),))
+    stretch = (low, high) if low < high else (min(low, 0.0), max(high, 1.0))
+    return (balanced and _like_a_photograph(values)) or Tone((stretch,))
+
+
+def _has_haze(values: np.ndarray) -> bool:
+    """Whether the shadows have a strong colour, as the air gives them in uncorrected counts."""
+    shadows, lights = np.percentile(values, (1, 99), axis=0)
+    return bool(np.ptp(shadows) > _STRONGEST_CAST * np.mean(lights - shadows))
+
+
+def _like_a_photograph(values: np.ndarray) -> Tone | None:
+    """A stretch of each band, and a curve that lifts the median. None if a band is flat."""
+    blacks, whites = np.percentile(values, (0.2, 99.8), axis=0)
+    spans = whites - blacks
+    if not spans.all():
+        return None
+    # A sample of forest or fields has nothing as bright as a roof, so room is left above it.
+    spans = np.maximum(spans, min(5 * float(np.median(values)), 4 * spans.mean()))
+    median = np.clip(np.median((values - blacks) / spans), 0.01, _USUAL_MEDIAN)
+    gamma = max(math.log(_USUAL_MEDIAN) / math.log(median), _SCREEN_GAMMA)
+    return Tone(tuple(zip(blacks.tolist(), (blacks + spans).tolist(), strict=True)), gamma)
 
 
 def _scale_of_bytes(levels: np.ndarray) -> int | None:

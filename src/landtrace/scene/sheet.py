@@ -40,7 +40,7 @@ class Sheet:
     @property
     def dtype(self) -> np.dtype:
         """The type of the values that are read."""
-        return np.dtype(np.uint8) if self.channels.value_range else self.header.dtype
+        return np.dtype(np.uint8) if self.channels.tone else self.header.dtype
 
     @cached_property
     def key(self) -> str:

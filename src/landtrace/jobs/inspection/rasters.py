@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from landtrace.jobs.image_notes import blank_notes, image_notes
-from landtrace.jobs.inputs import open_scene, sized_like_training
+from landtrace.jobs.inputs import declared_for_batch, open_scene, sized_like_training
 from landtrace.jobs.inspection.finding import Finding, lon_lat_box
 from landtrace.jobs.options import Options
 from landtrace.model.folder import Model
 from landtrace.scene.height import above_ground
 from landtrace.scene.height_checks import check_normalised, sample
-from landtrace.scene.imagery import open_imagery, with_shared_range
+from landtrace.scene.imagery import open_imagery
 from landtrace.scene.labels import open_labels
 from landtrace.scene.layer import occupied
 from landtrace.scene.scaling import sample_pixels
@@ -121,7 +121,7 @@ def _as_image(
         with found.trying(job):
             sized, notes = sized_like_training(files[0], card, options)
             found.notes.extend(notes)
-            declared = with_shared_range(files, sized.declared, card.bands) if files[1:] else None
+            declared = declared_for_batch(card, files, sized.declared) if files[1:] else None
             for file in reversed(files):
                 grid = open_scene(file, card, sized, declared).working_grid(card.pixel_size_m)
             size = f", with pixels of {grid.resolution:.2f} m" if grid.resolution else ""
