@@ -83,7 +83,7 @@ def _like_a_photograph(values: np.ndarray) -> Tone | None:
     if not spans.all():
         return None
     # A sample of forest or fields has nothing as bright as a roof, so room is left above it.
-    spans = np.maximum(spans, min(5 * float(np.median(values)), 4 * spans.mean()))
+    spans *= np.clip(5 * float(np.median(values)) / spans.mean(), 1, 4)
     median = np.clip(np.median((values - blacks) / spans), 0.01, _USUAL_MEDIAN)
     gamma = max(math.log(_USUAL_MEDIAN) / math.log(median), _SCREEN_GAMMA)
     return Tone(tuple(zip(blacks.tolist(), (blacks + spans).tolist(), strict=True)), gamma)
