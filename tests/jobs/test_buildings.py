@@ -167,12 +167,14 @@ def test_a_raster_says_that_it_keeps_small_buildings(tmp_path, image, model):
     assert "--min-area was not used" in result.notes[0]
 
 
+def real_picture():
+    with rasterio.open(SAMPLE / IMAGE) as sample:
+        return sample.read(window=((0, 1024), (0, 1024)), out_shape=(512, 512)).transpose(1, 2, 0)
+
+
 @pytest.mark.parametrize("batch", [False, True])
 def test_the_bundled_model_finds_the_same_buildings_in_raw_counts(tmp_path, batch):
-    with rasterio.open(SAMPLE / IMAGE) as sample:
-        picture = sample.read(window=((0, 1024), (0, 1024)), out_shape=(512, 512)).transpose(
-            1, 2, 0
-        )
+    picture = real_picture()
     found = []
     for name, values in (("picture", picture), ("counts", raw_counts(picture))):
         path = write_raster(tmp_path / name / "a.tif", values, crs=None)
@@ -182,3 +184,24 @@ def test_the_bundled_model_finds_the_same_buildings_in_raw_counts(tmp_path, batc
         )
         found.append(pixels(output) == 1)
     assert iou(*found) > 0.9
+
+
+JPEG = {"compress": "jpeg", "photometric": "ycbcr", "tiled": True}
+
+
+@pytest.mark.parametrize("options", [{}, JPEG, JPEG | {"nodata": 255}])
+@pytest.mark.parametrize("turns", range(4))
+def test_a_white_collar_holds_no_buildings(tmp_path, options, turns):
+    rows, columns = np.indices((512, 512))
+    picture, collar = real_picture(), np.rot90(columns < 30 + rows // 12, turns)
+    picture[collar] = 255
+    landtrace.buildings(write_raster(tmp_path / "a.tif", picture, **options), tmp_path / "out.tif")
+    found = pixels(tmp_path / "out.tif") == 1
+    assert found[collar].mean() < 0.01 < 0.15 < found[~collar].mean()
+
+
+def test_a_white_roof_that_the_scenes_edge_cuts_is_found(tmp_path):
+    picture = real_picture()
+    picture[:60, 200:320] = 255
+    landtrace.buildings(write_raster(tmp_path / "a.tif", picture), tmp_path / "out.tif")
+    assert pixels(tmp_path / "out.tif")[:60, 200:320].mean() > 0.8

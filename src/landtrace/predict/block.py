@@ -12,6 +12,7 @@ from landtrace.model.backends import Runtime, load
 from landtrace.model.card import ModelCard
 from landtrace.model.folder import Model
 from landtrace.predict.blending import Infer, blend
+from landtrace.predict.collar import without_white_collar
 from landtrace.predict.plan import Block
 from landtrace.predict.store import NOTHING, pack
 from landtrace.scene.coregister import brightness
@@ -68,7 +69,7 @@ class BlockTask:
         for name, values in sample.inputs.items():
             copies = [each for each in self.copies if each.input == name]
             files |= _copied(values[rows, columns], valid, copies)
-        inputs = {k: _mirrored(v, block) for k, v in inputs_for(card, sample.inputs).items()}
+        inputs = {k: _mirrored(v, block) for k, v in self._inputs(block, sample).items()}
         if card.blend:
             planes = blend(card, self.grid.shape, block, Sample(inputs, sample.valid), infer, batch)
         else:
@@ -77,6 +78,21 @@ class BlockTask:
         top, left = rows.start // card.output_stride, columns.start // card.output_stride
         planes = planes[:, top : top + valid.shape[0], left : left + valid.shape[1]]
         return files | {PROBABILITIES: pack(planes, valid)}
+
+    def _inputs(self, block: Block, sample: Sample) -> dict[str, np.ndarray]:
+        card = self.model.card
+        inputs = inputs_for(card, sample.inputs)
+        if card.task != "landcover" and len(card.bands) <= 4:
+            left, top, width, height = block.extent.flatten()
+            ends = (
+                top == 0,
+                top + height >= self.grid.height,
+                left == 0,
+                left + width >= self.grid.width,
+            )
+            for name in inputs.keys() - {"height"}:
+                inputs[name] = without_white_collar(inputs[name], ends, not sample.valid.all())
+        return inputs
 
 
 def inputs_for(card: ModelCard, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
