@@ -71,13 +71,21 @@ def test_sheets_may_differ_in_crs_resolution_band_order_and_depth(tmp_path):
     assert np.abs(values.astype(int) - smooth).max() <= 1
 
 
-def test_a_collar_does_not_hide_the_sheet_under_it(tmp_path):
+@pytest.mark.parametrize(("fill", "nodata"), [(0, 0), (0, None), (255, None)])
+def test_a_collar_does_not_hide_the_sheet_under_it(tmp_path, fill, nodata):
     left, right = PICTURE.copy(), PICTURE.copy()
-    left[:, 150:] = right[:, :140] = 0
+    left[:, 150:] = right[:, :140] = fill
     for name, values in (("a.tif", left), ("b.tif", right)):
-        write_raster(tmp_path / name, values, nodata=0)
+        write_raster(tmp_path / name, values, nodata=nodata)
     layer = open_imagery(tmp_path)
     assert np.array_equal(layer.read(layer.grid).values, PICTURE)
+
+
+def test_zero_is_no_gap_among_codes(tmp_path):
+    for name, code in (("a.tif", 0), ("b.tif", 7)):
+        write_raster(tmp_path / name, np.full((9, 9), code, np.uint8))
+    layer = open_raster(tmp_path)
+    assert not layer.read(layer.grid).values.any()
 
 
 def test_all_sheets_share_one_value_range(tmp_path):

@@ -82,7 +82,7 @@ class BlockTask:
     def _inputs(self, block: Block, sample: Sample) -> dict[str, np.ndarray]:
         card = self.model.card
         inputs = inputs_for(card, sample.inputs)
-        if card.task != "landcover" and len(card.bands) <= 4:
+        if card.task != "landcover":
             left, top, width, height = block.extent.flatten()
             ends = (
                 top == 0,

@@ -17,12 +17,15 @@ from landtrace.scene.declared import Declared, parse_range
 from landtrace.scene.decode import Channels
 from landtrace.scene.folder import read_headers
 from landtrace.scene.header import Header, read_header
+from landtrace.scene.kernels import between
+from landtrace.scene.layer import Patch
 from landtrace.scene.location import Location, display_name
 from landtrace.scene.mosaic import Raster
 from landtrace.scene.scaling import find_tone, sample_pixels, spread
 from landtrace.scene.sheet import Sheet
 from landtrace.scene.tone import Tone
 
+_JPEG_NOISE = 6
 _OPAQUE = (255, 65535)
 _LENGTH = re.compile(r"c?m|met(re|er)s?|.*(ft|foot|feet)", re.I)
 
@@ -44,6 +47,10 @@ class Imagery(Raster):
         self.file_bands = tuple(file_bands)
         tone = sheets[0].channels.tone
         self.value_range = tone.extremes if tone else (0.0, 255.0)
+
+    def _gaps(self, patch: Patch) -> np.ndarray:
+        """Black and white too, since they may be a collar that the sheet does not declare."""
+        return between(patch.values, 0, _JPEG_NOISE) | between(patch.values, 255 - _JPEG_NOISE)
 
 
 def open_imagery(

@@ -73,6 +73,14 @@ def masked(values: np.ndarray, valid: np.ndarray) -> Patch:
     return Patch(values, valid)
 
 
+def between(values: np.ndarray, least: int, most: int = 255) -> np.ndarray:
+    """Where every channel of some bytes lies from `least` to `most`."""
+    count = values.shape[2]
+    if count > 4:
+        return ((values >= least) & (values <= most)).all(axis=2)
+    return cv2.inRange(values, (least,) * count, (most,) * count) > 0
+
+
 def pixels(values: np.ndarray) -> np.ndarray:
     """A (rows, columns) view with one item for all a pixel's channels, which NumPy moves faster."""
     return values.view(f"V{values.shape[2] * values.itemsize}")[..., 0]

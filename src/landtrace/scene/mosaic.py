@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from rasterio.windows import Window, union
@@ -19,6 +19,8 @@ from landtrace.scene.sheet import Sheet
 _SNAP = 0.02
 # From this factor on, each sheet is shrunk by itself, so that its overviews can serve.
 _APART_FROM = 4
+
+_Gaps = Callable[[Patch], np.ndarray]
 
 
 class Raster:
@@ -74,7 +76,9 @@ class Raster:
         """The values on any grid; 0 where they are not valid."""
         if len(self.sheets) == 1:
             return self.sheets[0].read(grid)
-        return self._combine(grid, Sheet.read, Sheet.read_window, self._empty, self.nearest)
+        return self._combine(
+            grid, Sheet.read, Sheet.read_window, self._empty, self.nearest, self._gaps
+        )
 
     def read_valid(self, grid: Grid) -> np.ndarray:
         """Whether the pixel under each centre of `grid` is valid, decoding no more than needed."""
@@ -91,7 +95,11 @@ class Raster:
 
         if len(self.sheets) == 1:
             return read(self.sheets[0], grid).valid
-        return self._combine(grid, read, read_window, empty, True).valid
+        return self._combine(grid, read, read_window, empty, True, _holes).valid
+
+    def _gaps(self, patch: Patch) -> np.ndarray:
+        """Where a sheet gives way to the next."""
+        return _holes(patch)
 
     def _empty(self, shape: tuple[int, int]) -> Patch:
         return Patch.empty(shape, self.count, self.dtype)
@@ -103,6 +111,7 @@ class Raster:
         read_window: Callable[[Sheet, Window], Patch],
         empty: Callable[[tuple[int, int]], Patch],
         nearest: bool,
+        gaps: _Gaps,
     ) -> Patch:
         """Join the sheets that share the mosaic's pixels before resampling, and others after."""
 
@@ -113,8 +122,8 @@ class Raster:
             whole = empty((window.height, window.width))
             for number in copies(window):
                 here, there = shared_slices(window, self._windows[number])
-                if not whole.valid[here].all():
-                    _fill(whole, here, read_window(self.sheets[number], Window.from_slices(*there)))
+                part = partial(read_window, self.sheets[number], Window.from_slices(*there))
+                _fill(whole, here, part, gaps)
             return whole
 
         rest = self._index.touching(self.grid.window_of(grid))
@@ -127,23 +136,28 @@ class Raster:
             whole = empty(grid.shape)
         for number in sorted(rest, key=self._rank):
             window = grid.clip(grid.window_of(self.sheets[number].grid))
-            if not whole.valid[window.toslices()].all():
-                _fill(whole, window.toslices(), read(self.sheets[number], grid.window(window)))
+            part = partial(read, self.sheets[number], grid.window(window))
+            _fill(whole, window.toslices(), part, gaps)
         return whole
 
     def _rank(self, number: int) -> float:
         return 0 if self._is_copy[number] else _rough(self.sheets[number].grid.resolution or 1)
 
 
-def _fill(whole: Patch, where: tuple[slice, slice], part: Patch) -> None:
-    """Put `part` where `whole` has nothing yet."""
+def _holes(patch: Patch) -> np.ndarray:
+    return ~patch.valid
+
+
+def _fill(whole: Patch, where: tuple[slice, slice], read: Callable[[], Patch], gaps: _Gaps) -> None:
+    """Put a sheet into the gaps of `whole`. It is read only if there are any."""
     values, valid = whole.values[where], whole.valid[where]
-    if valid.any():
+    if valid.size and not valid.any():
+        values[:], valid[:] = read()
+    elif valid.size and (wanted := gaps(Patch(values, valid))).any():
+        part = read()
         new = part.values.astype(values.dtype, copy=False)
-        np.copyto(pixels(values), pixels(new), where=~valid)
-    else:
-        values[:] = part.values
-    valid |= part.valid
+        np.copyto(pixels(values), pixels(new), where=wanted & part.valid)
+        valid |= part.valid
 
 
 def _rough(number: float) -> float:
