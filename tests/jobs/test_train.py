@@ -9,8 +9,11 @@ from safetensors.torch import load_file
 
 import landtrace
 from landtrace.errors import InputError
+from landtrace.jobs.inputs import imagery_for
 from landtrace.model.folder import BUNDLED, open_model
 from landtrace.nets.compact import Compact
+from landtrace.scene.imagery import open_imagery
+from landtrace.scene.source import Declared
 from landtrace.training import finish, fit, hardware
 from tests.rasters import raw_counts, town, write_raster
 from tests.vectors import box, write_vector
@@ -93,6 +96,18 @@ def test_raw_counts_are_scaled_as_the_starting_model_of_the_same_task_has_them(t
     )
     fresh = landtrace.train("buildings", tiles, tmp_path / "fresh", **options)
     assert [open_model(each.model).card.scaling for each in (tuned, fresh)] == ["balanced", "0-255"]
+
+
+@pytest.mark.parametrize("given", [None, (100, 3000)])
+def test_a_model_reads_other_scenes_in_the_range_that_it_learned(tiles, tmp_path, given):
+    for path in tiles.glob("*/image/*"):
+        write_raster(path, raw_counts(town(64, int(path.stem))[0]) * 4, crs=None)
+    options = {"steps": 0, "value_range": given, **QUICK}
+    card = open_model(landtrace.train("buildings", tiles, tmp_path / "m", **options).model).card
+    assert card.value_range == (given or (0, 4095))
+    field = write_raster(tmp_path / "field.tif", raw_counts(town(64)[0] // 4) * 4)
+    assert imagery_for(card, field, Declared()).value_range == card.value_range
+    assert open_imagery(field).value_range != card.value_range
 
 
 def test_int8_is_dropped_when_it_costs_too_much(tiles, tmp_path, monkeypatch):

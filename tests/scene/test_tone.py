@@ -61,3 +61,20 @@ def test_a_flat_band_spoils_nothing(tmp_path):
     counts = raw_counts(PICTURE)
     counts[..., 2] = 7
     assert pixels(write_raster(tmp_path / "a.tif", counts), BALANCED)[..., 0].std() > 20
+
+
+@pytest.mark.parametrize(
+    ("trained", "values", "expected"),
+    [
+        ((0, 10_000), raw_counts(PICTURE // 4), (0, 10_000)),
+        ((0, 10_000), (PICTURE / 255).astype(np.float32), (0, 1)),
+        ((0, 4095), PICTURE.astype(np.uint16), (0, 255)),
+        ((0, 4095), PICTURE * np.uint16(8), (0, 2047)),
+        ((0, 4095), PICTURE, (0, 255)),
+        ((0, 4095), PICTURE * np.uint16(256) + PICTURE[::-1], (0, 65_535)),
+        ((0, 65_535), PICTURE * np.uint16(16) + PICTURE[::-1] % 16, (0, 4095)),
+    ],
+)
+def test_a_trained_range_holds_unless_the_units_differ(tmp_path, trained, values, expected):
+    path = write_raster(tmp_path / "a.tif", values)
+    assert open_imagery(path, Declared(trained_range=trained)).value_range == expected

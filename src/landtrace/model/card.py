@@ -27,6 +27,8 @@ class ModelCard(BaseModel):
     """Whether one panchromatic band may stand in for all of `bands`."""
     scaling: Literal["0-255", "balanced"] = "0-255"
     """Both are bytes. With "balanced", raw counts are first made to look like a photograph."""
+    value_range: tuple[float, float] | None = None
+    """Black and white in its training imagery, if that was not 8 bits."""
     height: Literal["none", "optional", "required"] = "none"
     pixel_size_m: float | None = Field(gt=0)
     """The ground resolution it runs at. None: trained on plain tiles, it takes pixels as given."""
@@ -55,6 +57,8 @@ class ModelCard(BaseModel):
             raise ValueError("window, stride and output_stride must each divide the one before")
         if self.blend and 2 * self.margin >= self.window:
             raise ValueError("the margins leave nothing of the window")
+        if self.value_range and self.value_range[0] >= self.value_range[1]:
+            raise ValueError("value_range must rise from black to white")
         codes = {each.code for each in self.classes}
         if len(codes) < len(self.classes):
             raise ValueError("two classes have the same code")

@@ -17,8 +17,8 @@ class Declared:
     """Facts about input files, each as a Python value or as the command line's text.
 
     `pixel_size` and `crs` apply only to files with none of their own. `bands`, `nodata` and
-    `value_range` replace the file's. The last two are not the user's, and leave 8-bit files alone:
-    `shared_tone` is measured over a whole batch, and `balanced` is the model's wish for raw counts.
+    `value_range` replace the file's. The last three are not the user's, and leave 8-bit files
+    alone: `shared_tone` is measured over a whole batch, and the others are from a model's card.
     """
 
     pixel_size: float | None = None
@@ -28,6 +28,7 @@ class Declared:
     value_range: Sequence[float] | str | None = None
     shared_tone: Tone | None = None
     balanced: bool = False
+    trained_range: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         if self.pixel_size is not None and not 0 < self.pixel_size < math.inf:

@@ -96,7 +96,7 @@ def with_shared_range(
         sheets = _sheets(kind, names, choose_bands(kind[0].name, names, used, False))
     if not sheets:
         return declared
-    return replace(declared, shared_tone=find_tone(sample_pixels(sheets), declared.balanced))
+    return replace(declared, shared_tone=find_tone(sample_pixels(sheets), declared))
 
 
 def _pictures(headers: list[Header]) -> list[Header]:
@@ -194,7 +194,7 @@ def _scaled(sheets: list[Sheet], declared: Declared) -> list[Sheet]:
         if dtype == np.uint8:
             return None
         alike = [sheet for sheet in sheets if sheet.dtype == dtype]
-        return declared.shared_tone or find_tone(sample_pixels(alike), declared.balanced)
+        return declared.shared_tone or find_tone(sample_pixels(alike), declared)
 
     tones = {dtype: tone_of(dtype) for dtype in {sheet.dtype for sheet in sheets}}
     scaled = (

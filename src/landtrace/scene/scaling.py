@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from rasterio.windows import Window
 
+from landtrace.scene.declared import Declared
 from landtrace.scene.sheet import Sheet
 from landtrace.scene.tone import Tone
 
@@ -46,10 +47,10 @@ def sample_pixels(sheets: Sequence[Sheet], places: int = 16) -> np.ndarray:
     return np.concatenate(found or [sheets[0].empty((0, 1)).values[:, 0]])
 
 
-def find_tone(pixels: np.ndarray, balanced: bool = False) -> Tone:
+def find_tone(pixels: np.ndarray, declared: Declared) -> Tone:
     """Black and white for (N, channels) pixels: 0 and a usual full scale, or else a stretch.
 
-    With `balanced`, a sensor's raw counts are made to look like a photograph.
+    A model may ask for the range that it was trained with, or for raw counts to be balanced.
     """
     if not pixels.size:
         return Tone(((0.0, 255.0),))
@@ -59,6 +60,9 @@ def find_tone(pixels: np.ndarray, balanced: bool = False) -> Tone:
     values = values[:: 1 + values.size // 2**19]
     least, low, median, high, most = np.percentile(values, (0.1, 1, 50, 99, 99.9)).tolist()
     top = _scale_of_bytes(np.unique(values))
+    balanced, trained = declared.balanced, declared.trained_range
+    if trained and _is_like(trained, median, most, top):
+        return Tone((trained,))
     if top is None:
         top = next((scale for scale in _FULL_SCALES if most <= scale * 1.02), None)
         darkest = _DARKEST_PHOTOGRAPH if balanced else _DARKEST_MEDIAN
@@ -68,6 +72,17 @@ def find_tone(pixels: np.ndarray, balanced: bool = False) -> Tone:
         return Tone(((0.0, float(top)),))
     stretch = (low, high) if low < high else (min(low, 0.0), max(high, 1.0))
     return (balanced and _like_a_photograph(values)) or Tone((stretch,))
+
+
+def _is_like(trained: tuple[float, float], median: float, most: float, top: int | None) -> bool:
+    """Whether values may be other ground in the training imagery's units, not another bit depth.
+
+    `top` is their full scale if they were once 8 bits.
+    """
+    black, white = trained
+    # A lake is darker than a town, and 12 bits are a sixteenth of 16.
+    darkest = white / (12 if top or white > 10_000 else 50)
+    return top in (None, 255) and most > max(black, darkest) and median < 1.5 * white
 
 
 def _has_haze(values: np.ndarray) -> bool:

@@ -52,6 +52,7 @@ class Dataset:
     pixel_size_m: float | None
     has_height: bool
     findings: list[str]
+    value_range: tuple[float, float] | None = None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -115,7 +116,14 @@ def open_dataset(
     if not any(cell.source.split == "val" for cell in cells):
         found.append("Validation is on ground that is held out from training.")
     has_height = used[0].scene.height is not None
-    return Dataset(task, train, val, classes, bands, metres, has_height, found)
+    value_range = None if declared.balanced else _value_range(used)
+    return Dataset(task, train, val, classes, bands, metres, has_height, found, value_range)
+
+
+def _value_range(sources: Sequence[Source]) -> tuple[float, float] | None:
+    """Black and white in the imagery that is not 8 bits, if there is any."""
+    sheets = (sheet for source in sources for sheet in getattr(source.scene.image, "sheets", ()))
+    return next((s.channels.tone.extremes for s in sheets if s.header.dtype != np.uint8), None)
 
 
 def _find_layout(

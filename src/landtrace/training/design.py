@@ -101,6 +101,7 @@ def design(
             "options": options,
             "bands": dataset.bands,
             "accepts_gray": dataset.task == "buildings" and natural and recipe.colour > 0,
+            "value_range": dataset.value_range,
             "height": can_do_without if dataset.has_height else "none",
             "pixel_size_m": dataset.pixel_size_m,
             "classes": dataset.classes,
