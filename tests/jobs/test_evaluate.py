@@ -1,6 +1,8 @@
 import json
 
 import numpy as np
+import pyarrow as pa
+import pyproj
 import pytest
 import rasterio
 from sklearn import metrics
@@ -9,6 +11,9 @@ import landtrace
 from landtrace.cli.results import as_json
 from landtrace.errors import InputError
 from landtrace.scene.classes import LandClass
+from landtrace.scene.crs import parse_crs
+from landtrace.scene.features import Features
+from landtrace.vector.write import write_features
 from tests.models import tiny_model
 from tests.rasters import north_up, town, write_raster
 from tests.score.maps import box, evaluate, painted, patches, spoiled
@@ -244,3 +249,13 @@ def test_two_layers_say_that_ground_with_no_imagery_counts(tmp_path):
     true = write_vector(tmp_path / "true.gpkg", [box(0, 0), box(50, 0)])
     assert "--aoi" in evaluate(found, true).notes[0]
     assert "--aoi" not in str(evaluate(found, true, aoi=box(-5, -5, 30, 30).bounds).notes)
+
+
+def test_polygons_beside_the_antimeridian_are_all_read(tmp_path):
+    x, y = pyproj.Transformer.from_crs(4326, 3460, always_xy=True).transform(180, -16.8)
+    place = north_up(0.3, x - 33, y)
+    _, mask, polygons = town(256, transform=place)
+    raster = write_raster(tmp_path / "a.tif", mask, transform=place, crs=3460)
+    roofs = Features(np.array(polygons), pa.table({"id": range(len(polygons))}), parse_crs(3460))
+    write_features(tmp_path / "a.geojson", [roofs], crs=parse_crs(4326))
+    assert landtrace.evaluate(raster, tmp_path / "a.geojson").iou > 0.99

@@ -170,7 +170,10 @@ def box_around(grid: Grid, crs: CRS | None) -> Bounds:
     ring = ring[np.isfinite(ring).all(axis=1)]
     if not len(ring):
         return (1e30, 1e30, 2e30, 2e30)
-    return (*ring.min(axis=0).tolist(), *ring.max(axis=0).tolist())
+    (west, south), (east, north) = ring.min(axis=0).tolist(), ring.max(axis=0).tolist()
+    if crs and crs.is_geographic and east - west > 180:  # It lies across 180°.
+        west, east = min(west, -180), max(east, 180)
+    return west, south, east, north
 
 
 def _touching(bounds: np.ndarray, box: Bounds) -> np.ndarray:
