@@ -98,11 +98,13 @@ def test_raw_counts_are_scaled_as_the_starting_model_of_the_same_task_has_them(t
     assert [open_model(each.model).card.scaling for each in (tuned, fresh)] == ["balanced", "0-255"]
 
 
-@pytest.mark.parametrize("given", [None, (100, 3000)])
-def test_a_model_reads_other_scenes_in_the_range_that_it_learned(tiles, tmp_path, given):
+@pytest.mark.parametrize(
+    ("given", "start"), [(None, None), ((100, 3000), None), ((100, 3000), "buildings")]
+)
+def test_a_model_reads_other_scenes_in_the_range_that_it_learned(tiles, tmp_path, given, start):
     for path in tiles.glob("*/image/*"):
         write_raster(path, raw_counts(town(64, int(path.stem))[0]) * 4, crs=None)
-    options = {"steps": 0, "value_range": given, **QUICK}
+    options = {"steps": 0, "value_range": given, "start_from": start, "pixel_size": 0.3, **QUICK}
     card = open_model(landtrace.train("buildings", tiles, tmp_path / "m", **options).model).card
     assert card.value_range == (given or (0, 4095))
     field = write_raster(tmp_path / "field.tif", raw_counts(town(64)[0] // 4) * 4)

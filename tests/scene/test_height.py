@@ -98,6 +98,14 @@ def test_an_undeclared_hole_in_feet_stays_a_hole_on_low_land(write, hole):
     assert np.array_equal(np.isnan(found), np.broadcast_to(X < 141, found.shape))
 
 
+def test_land_just_below_the_sea_in_scaled_integers_is_no_fill(write):
+    ground = np.broadcast_to(np.where(X < 200, -99, -100), HOUSES.shape)
+    dsm = write("dsm.tif", (ground + HOUSES * 100).astype(np.int16))
+    with rasterio.open(dsm, "r+") as dataset:
+        dataset.scales = [0.01]
+    assert np.abs(heights(dsm=dsm) - HOUSES).max() < 0.1
+
+
 def test_a_unit_in_a_tag_counts(write):
     ndsm = write("ndsm.tif", HOUSES / 0.3048)
     with rasterio.open(ndsm, "r+") as dataset:

@@ -196,6 +196,13 @@ def test_band_names(colours, descriptions, names):
     assert name_bands(tuple(colours.split()), tuple(descriptions)) == tuple(names.split())
 
 
+@pytest.mark.parametrize("fourth", ["Near Infra-Red", "Infra Red", "Excess Green"])
+def test_a_colour_in_the_fourth_bands_name_spoils_no_other(tmp_path, fourth):
+    names = ["Blue", "Green", "Red", fourth]
+    path = write_raster(tmp_path / "a.tif", texture(64, bands=4), descriptions=names)
+    assert open_imagery(path).file_bands[:3] == ("blue", "green", "red")
+
+
 def test_the_wavelengths_in_a_header_name_the_bands(tmp_path):
     path = write_raster(tmp_path / "a.dat", texture(64, bands=4), driver="ENVI")
     with (tmp_path / "a.hdr").open("a") as header:

@@ -81,6 +81,14 @@ def test_a_collar_does_not_hide_the_sheet_under_it(tmp_path, fill, nodata):
     assert np.array_equal(layer.read(layer.grid).values, PICTURE)
 
 
+@pytest.mark.parametrize(("ground", "collar"), [(252, 0), (3, 255)])
+def test_a_collar_does_not_replace_white_or_black_ground(tmp_path, ground, collar):
+    for name, value in (("a.tif", ground), ("b.tif", collar)):
+        write_raster(tmp_path / name, np.full((9, 9, 3), value, np.uint8))
+    layer = open_imagery(tmp_path)
+    assert (layer.read(layer.grid).values == ground).all()
+
+
 def test_zero_is_no_gap_among_codes(tmp_path):
     for name, code in (("a.tif", 0), ("b.tif", 7)):
         write_raster(tmp_path / name, np.full((9, 9), code, np.uint8))

@@ -284,6 +284,11 @@ def test_a_prj_gives_the_crs_of_a_world_file(tmp_path, name, code):
     assert open_raster(path, Declared(pixel_size=0.5)).grid.crs is None
 
 
+def test_a_prj_is_found_in_the_case_of_the_world_file(tmp_path):
+    path = with_world_file(tmp_path / "ortho.tif", pyproj.CRS(32633).to_wkt())
+    assert open_raster(path.rename(tmp_path / "Ortho.tif")).grid.crs.to_epsg() == 32633
+
+
 def test_a_prj_that_is_a_shapefiles_or_not_wkt_is_not_taken(tmp_path):
     assert open_raster(with_world_file(tmp_path / "a.tif", "Projection UTM\n")).grid.crs is None
     (tmp_path / "b.shp").touch()

@@ -69,6 +69,8 @@ def test_a_flat_band_spoils_nothing(tmp_path):
         ((0, 10_000), raw_counts(PICTURE // 4), (0, 10_000)),
         ((0, 10_000), (PICTURE / 255).astype(np.float32), (0, 1)),
         ((0, 4095), PICTURE.astype(np.uint16), (0, 255)),
+        ((150, 1200), PICTURE.astype(np.float32), (0, 255)),
+        ((100, 3000), PICTURE * np.uint16(16), (100, 3000)),
         ((0, 4095), PICTURE * np.uint16(8), (0, 2047)),
         ((0, 4095), PICTURE, (0, 255)),
         ((0, 4095), PICTURE * np.uint16(256) + PICTURE[::-1], (0, 65_535)),

@@ -78,4 +78,5 @@ def declared_for_batch(
 
 def scaled_for(card: ModelCard, declared: Declared) -> Declared:
     """`declared`, with the model's way of scaling."""
-    return replace(declared, balanced=card.scaling == "balanced", trained_range=card.value_range)
+    balanced = card.scaling == "balanced" and declared.value_range is None
+    return replace(declared, balanced=balanced, trained_range=card.value_range)

@@ -114,6 +114,7 @@ def train(
     ):
         like = base or guide
         kin = like.card if like and like.card.task == task else None
+        declared = scaled_for(kin, settings.declared) if kin else settings.declared
         dataset = open_dataset(
             task,
             data,
@@ -122,7 +123,7 @@ def train(
             class_field=class_field,
             labelled_area=labelled_area,
             ignore=ignore,
-            declared=scaled_for(kin, settings.declared) if kin else settings.declared,
+            declared=declared,
             aoi=settings.aoi,
             pixel_size_m=kin.pixel_size_m if kin else None,
             bands=_bands(task, like, settings),
@@ -139,8 +140,8 @@ def train(
         how = paper or design.everyday_recipe(arch, chosen, dataset, tuning)
         how = replace(how, batch=batch or how.batch, crop=crop or how.crop)
         network, card = design.design(dataset, arch, chosen, how, seed)
-        if kin:
-            card = card.model_copy(update={"scaling": kin.scaling})
+        if declared.balanced:
+            card = card.model_copy(update={"scaling": "balanced"})
         if base:
             start = design.start_from_model(network, card, base)
         else:

@@ -22,20 +22,31 @@ def without_white_collar(image: np.ndarray, ends: Sequence[bool], has_holes: boo
     `ends` says whether the scene ends at its top, bottom, left and right.
     """
     sides = [side for side, is_end in zip(_SIDES, ends, strict=True) if is_end]
-    if not has_holes and sum(between(image[side], _PURE).sum() for side in sides) < _SHORTEST:
+    pure = [(side, between(image[side], _PURE)) for side in sides]
+    contacts = [(side, mask) for side, mask in pure if np.count_nonzero(mask) >= _SHORTEST]
+    if not (contacts or has_holes):
         return image
     white = between(image, _WHITE)
-    if np.count_nonzero(white) < _SHORTEST:
+    if has_holes and np.count_nonzero(white) >= _SHORTEST:
+        contacts.append((np.s_[:, :], white & _grown(_outside(image), 1)))
+    if not any(np.count_nonzero(mask) >= _SHORTEST for _, mask in contacts):
         return image
-    contact = white & _grown(between(image, 0, 0), 1)
-    for side in sides:
-        contact[side] |= between(image[side], _PURE)
-    if np.count_nonzero(contact) < _SHORTEST:
-        return image
-    count, found = cv2.connectedComponents(_grown(white, 2).view(np.uint8))
-    labels = np.asarray(found, np.int32)
-    is_collar = np.bincount(labels[contact], minlength=count) >= _SHORTEST
+    labels = _labelled(_grown(white, 2))
+    is_collar = np.zeros(labels.max() + 1, bool)
+    for place, mask in contacts:
+        is_collar |= np.bincount(labels[place][mask], minlength=len(is_collar)) >= _SHORTEST
     return image * ~(is_collar[labels] & between(image, _PALE))[..., None]
+
+
+def _outside(image: np.ndarray) -> np.ndarray:
+    """The holes that run along the image's border. Others may be burnt-out parts of a roof."""
+    labels = _labelled(between(image, 0, 0))
+    border = np.concatenate([labels[side].ravel() for side in _SIDES])
+    return (np.bincount(border[border > 0], minlength=labels.max() + 1) >= _SHORTEST)[labels]
+
+
+def _labelled(mask: np.ndarray) -> np.ndarray:
+    return np.asarray(cv2.connectedComponents(mask.view(np.uint8))[1], np.int32)
 
 
 def _grown(mask: np.ndarray, pixels: int) -> np.ndarray:

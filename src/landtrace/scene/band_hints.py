@@ -13,7 +13,7 @@ _NANOMETRES = {
     "rededge": range(700, 750),
     "nir": range(760, 950),
 }
-_WORD = re.compile(r"(?<![a-z])(red[ _-]?edge|red|green|blue|nir|infrared)(?![a-z])", re.I)
+_WORD = re.compile(r"(?<![a-z])(red[ _-]?edge|infra[ _-]?red|red|green|blue|nir)(?![a-z])", re.I)
 _LENGTH = re.compile(r"(\d+(?:\.\d+)?) ?(?:nm|nanomet|[uµ]m|micromet)", re.I)
 _MAXAR_GROUPS = {"BAND_B", "BAND_G", "BAND_R", "BAND_N"}
 
@@ -25,7 +25,8 @@ def hinted_descriptions(dataset: DatasetReader) -> tuple[str | None, ...]:
         return given
     hints = [_by_word(text) or _by_wavelength(dataset, n, text) for n, text in enumerate(given, 1)]
     if all(hints[:3]) and len(set(hints[:3])) == 3:
-        return tuple(hint or text for hint, text in zip(hints, given, strict=True))
+        rest = zip(hints[3:], given[3:], strict=True)
+        return (*hints[:3], *(text if hint in (None, *hints[:3]) else hint for hint, text in rest))
     # GDAL copies the sidecar to a file whose bands it reorders, so anything else goes first.
     if dataset.count == 4 and not any(given) and not set(RGB) & set(colours):
         groups = {key.partition(".")[0] for key in dataset.tags(ns="IMD")}

@@ -83,7 +83,7 @@ def _describe(
     flags = dataset.mask_flag_enums[0]
     for url in filter(is_remote, dataset.files):
         guard_secrets(url)
-    prj = None if dataset.crs or declared.pixel_size else find_prj(location)
+    prj = None if dataset.crs or declared.pixel_size else find_prj(dataset.files)
     files = tuple(map(display_name, [*dataset.files, *filter(None, [prj])])) or (name,)
     nodata = dataset.nodatavals if declared.nodata is None else (declared.nodata,) * dataset.count
     return Header(

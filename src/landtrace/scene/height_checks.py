@@ -67,7 +67,7 @@ def _finite(arrays: list[np.ndarray]) -> np.ndarray:
 def without_fills(surface: Surface, samples: Samples) -> Surface:
     """An elevation model whose usual fill values are holes if they lie far below its land."""
     values = _finite([metres for _, metres in samples])
-    levels = np.array(_FILLS) * surface.metres_per_unit
+    levels = (np.array(_FILLS) * surface.raw.scale + surface.raw.offset) * surface.metres_per_unit
     land = values[~np.isclose(values[:, None], levels).any(axis=1)]
     low, high = np.percentile(land, [10, 90]) if len(land) else (0, 0)
     # All at one level, the land would be a tower on ground at the fill's level.

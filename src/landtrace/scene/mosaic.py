@@ -156,7 +156,8 @@ def _fill(whole: Patch, where: tuple[slice, slice], read: Callable[[], Patch], g
     elif valid.size and (wanted := gaps(Patch(values, valid))).any():
         part = read()
         new = part.values.astype(values.dtype, copy=False)
-        np.copyto(pixels(values), pixels(new), where=wanted & part.valid)
+        better = part.valid & ~(valid & gaps(part))
+        np.copyto(pixels(values), pixels(new), where=wanted & better)
         valid |= part.valid
 
 

@@ -1,18 +1,21 @@
 """The CRS in a `.prj` beside a raster, which GDAL reads for few formats."""
 
-import os
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
 
-def find_prj(location: str) -> Path | None:
-    """The raster's `.prj`, unless a Shapefile of the same name owns it."""
+def find_prj(files: Sequence[str]) -> Path | None:
+    """The `.prj` of a raster made of these files, unless a Shapefile of the same name owns it."""
+    paths = [Path(file) for file in files]
+    # GDAL has found the world file, whose name may be in another case than the raster's.
+    own = [p for p in paths if p.stem.lower() == paths[0].stem.lower() and p.is_file()]
 
     def beside(*suffixes: str) -> Path | None:
-        return next(filter(os.path.isfile, map(Path(location).with_suffix, suffixes)), None)
+        names = (path.with_suffix(suffix) for path in own for suffix in suffixes)
+        return next(filter(Path.is_file, names), None)
 
-    is_alone = Path(location).is_file() and not beside(".shp", ".SHP")
-    return beside(".prj", ".PRJ") if is_alone else None
+    return None if beside(".shp", ".SHP") else beside(".prj", ".PRJ")
 
 
 def read_prj(path: Path) -> str | None:

@@ -80,9 +80,11 @@ def _is_like(trained: tuple[float, float], median: float, most: float, top: int 
     `top` is their full scale if they were once 8 bits.
     """
     black, white = trained
+    if top and ((black == 0 and white in _FULL_SCALES) or top == 255 < white):
+        return False
     # A lake is darker than a town, and 12 bits are a sixteenth of 16.
-    darkest = white / (12 if top or white > 10_000 else 50)
-    return top in (None, 255) and most > max(black, darkest) and median < 1.5 * white
+    darkest = white / (12 if white > 10_000 else 50)
+    return most > max(black, darkest) and median < 1.5 * white
 
 
 def _has_haze(values: np.ndarray) -> bool:
