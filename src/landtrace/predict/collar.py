@@ -8,12 +8,16 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from landtrace.scene.kernels import between
+from landtrace.scene.kernels import between, masked
 
 _PURE, _WHITE, _PALE = 254, 245, 200
 # A roof is pure white along fewer pixels than this of the imagery's edge.
 _SHORTEST = 200
 _SIDES = np.s_[:1, :], np.s_[-1:, :], np.s_[:, :1], np.s_[:, -1:]
+_ALL = np.s_[:, :]
+
+# A part of the image, and which of its pixels meet the imagery's edge.
+_Contact = tuple[tuple[slice, slice], np.ndarray]
 
 
 def without_white_collar(image: np.ndarray, ends: Sequence[bool], has_holes: bool) -> np.ndarray:
@@ -22,31 +26,35 @@ def without_white_collar(image: np.ndarray, ends: Sequence[bool], has_holes: boo
     `ends` says whether the scene ends at its top, bottom, left and right.
     """
     sides = [side for side, is_end in zip(_SIDES, ends, strict=True) if is_end]
-    pure = [(side, between(image[side], _PURE)) for side in sides]
+    pure = [(side, (image[side] >= _PURE).all(axis=2)) for side in sides]
     contacts = [(side, mask) for side, mask in pure if np.count_nonzero(mask) >= _SHORTEST]
     if not (contacts or has_holes):
         return image
     white = between(image, _WHITE)
     if has_holes and np.count_nonzero(white) >= _SHORTEST:
-        contacts.append((np.s_[:, :], white & _grown(_outside(image), 1)))
+        contacts.append((_ALL, white & _grown(_outside(image), 1)))
     if not any(np.count_nonzero(mask) >= _SHORTEST for _, mask in contacts):
         return image
-    labels = _labelled(_grown(white, 2))
-    is_collar = np.zeros(labels.max() + 1, bool)
-    for place, mask in contacts:
-        is_collar |= np.bincount(labels[place][mask], minlength=len(is_collar)) >= _SHORTEST
-    return image * ~(is_collar[labels] & between(image, _PALE))[..., None]
+    collar = _parts_along(_grown(white, 2), contacts)
+    return masked(image.copy(), ~(collar & between(image, _PALE))).values
 
 
 def _outside(image: np.ndarray) -> np.ndarray:
     """The holes that run along the image's border. Others may be burnt-out parts of a roof."""
-    labels = _labelled(between(image, 0, 0))
-    border = np.concatenate([labels[side].ravel() for side in _SIDES])
-    return (np.bincount(border[border > 0], minlength=labels.max() + 1) >= _SHORTEST)[labels]
+    holes = between(image, 0, 0)
+    on_border = holes.copy()
+    on_border[1:-1, 1:-1] = False
+    return _parts_along(holes, [(_ALL, on_border)])
 
 
-def _labelled(mask: np.ndarray) -> np.ndarray:
-    return np.asarray(cv2.connectedComponents(mask.view(np.uint8))[1], np.int32)
+def _parts_along(mask: np.ndarray, contacts: Sequence[_Contact]) -> np.ndarray:
+    """The connected parts of a mask that hold enough pixels of one of the contacts."""
+    labels = np.asarray(cv2.connectedComponents(mask.view(np.uint8))[1], np.int32)
+    found = np.zeros_like(mask)
+    for place, touching in contacts:
+        for label in np.flatnonzero(np.bincount(labels[place][touching]) >= _SHORTEST).tolist():
+            found |= labels == label
+    return found
 
 
 def _grown(mask: np.ndarray, pixels: int) -> np.ndarray:
