@@ -45,8 +45,8 @@ def copies(values: np.ndarray, grid: Grid) -> Iterator[tuple[str, np.ndarray, Gr
         yield f"{bits} bits", np.rint(values * ((2**bits - 1) / 255)).astype(np.uint16), grid, {}
     noise = np.random.default_rng(0).integers(0, 16, values.shape, np.uint16)
     yield "12 bits, all used", values * np.uint16(16) + noise, grid, {}
+    light = (values.T / 255) ** 2.2
     for name, (haze, gain) in SENSORS.items():
-        light = (values.T / 255) ** 2.2
         yield name, (haze + light * gain + noise.T / 4).astype(np.uint16).T, grid, {}
     yield "float", values / np.float32(255), grid, {}
     lossless = {"driver": "JP2OpenJPEG", "reversible": True, "quality": 100}

@@ -13,11 +13,11 @@ import landtrace
 from landtrace.compare import dates
 from landtrace.compare.dates import Change, Code, Date, Evidence
 from landtrace.compare.heights import height_change
-from landtrace.compare.regions import widen
 from landtrace.predict.run import Prediction
 from landtrace.predict.store import BlockLayer, store
 from landtrace.predict.work import Work
 from landtrace.scene.grid import Grid
+from landtrace.scene.kernels import widen
 from landtrace.scene.layer import Layer, Patch, digest, occupied
 from landtrace.scene.resample import resample
 from landtrace.scene.scaling import spread

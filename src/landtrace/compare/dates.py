@@ -9,7 +9,8 @@ import cv2
 import numpy as np
 
 from landtrace.compare.likeness import is_blank, likeness
-from landtrace.compare.regions import Components, Region, widen, without_slivers
+from landtrace.compare.regions import Components, Region, without_slivers
+from landtrace.scene.kernels import widen
 
 # The other date lacks a building if its mean probability there is below this.
 ABSENT = 0.3

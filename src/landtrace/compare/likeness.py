@@ -3,7 +3,8 @@
 import cv2
 import numpy as np
 
-from landtrace.compare.regions import Region, widen
+from landtrace.compare.regions import Region
+from landtrace.scene.kernels import widen
 
 # A roof leans this many pixels between two views of it.
 LEAN = 3

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from landtrace.scene.kernels import widen
+
 Box = tuple[slice, slice]
 
 # Pixels kept around a region, for growing it and for searching beside it.
@@ -69,16 +71,7 @@ class Components:
             yield number, Region(box, self.labels[box] == number)
 
 
-def widen(mask: np.ndarray, pixels: int) -> np.ndarray:
-    """The mask with everything within `pixels` of it."""
-    return cv2.dilate(mask.view(np.uint8), _square(2 * pixels + 1)).view(bool)
-
-
 def without_slivers(mask: np.ndarray, width: float) -> np.ndarray:
     """The mask less whatever is narrower than about `width` pixels."""
-    square = _square(2 * int(width / 2) + 1)
+    square = np.ones((2 * int(width / 2) + 1,) * 2, np.uint8)
     return cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_OPEN, square).view(bool)
-
-
-def _square(side: int) -> np.ndarray:
-    return np.ones((side, side), np.uint8)

@@ -90,8 +90,9 @@ class BlockTask:
                 left == 0,
                 left + width >= self.grid.width,
             )
+            has_holes = not sample.valid.all()
             for name in inputs.keys() - {"height"}:
-                inputs[name] = without_white_collar(inputs[name], ends, not sample.valid.all())
+                inputs[name] = without_white_collar(inputs[name], ends, has_holes)
         return inputs
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from landtrace.scene.kernels import between, masked
+from landtrace.scene.kernels import between, masked, widen
 
 _PURE, _WHITE, _PALE = 254, 245, 200
 # A roof is pure white along fewer pixels than this of the imagery's edge.
@@ -32,10 +32,10 @@ def without_white_collar(image: np.ndarray, ends: Sequence[bool], has_holes: boo
         return image
     white = between(image, _WHITE)
     if has_holes and np.count_nonzero(white) >= _SHORTEST:
-        contacts.append((_ALL, white & _grown(_outside(image), 1)))
+        contacts.append((_ALL, white & widen(_outside(image), 1)))
     if not any(np.count_nonzero(mask) >= _SHORTEST for _, mask in contacts):
         return image
-    collar = _parts_along(_grown(white, 2), contacts)
+    collar = _parts_along(widen(white, 2), contacts)
     return masked(image.copy(), ~(collar & between(image, _PALE))).values
 
 
@@ -55,7 +55,3 @@ def _parts_along(mask: np.ndarray, contacts: Sequence[_Contact]) -> np.ndarray:
         for label in np.flatnonzero(np.bincount(labels[place][touching]) >= _SHORTEST).tolist():
             found |= labels == label
     return found
-
-
-def _grown(mask: np.ndarray, pixels: int) -> np.ndarray:
-    return cv2.dilate(mask.view(np.uint8), np.ones((2 * pixels + 1,) * 2, np.uint8)).view(bool)

@@ -1,6 +1,7 @@
 """What three or four bands are, where a file only hints at it and their count would mislead."""
 
 import re
+from collections.abc import Sequence
 
 from rasterio.io import DatasetReader
 
@@ -18,9 +19,9 @@ _LENGTH = re.compile(r"(\d+(?:\.\d+)?) ?(?:nm|nanomet|[uµ]m|micromet)", re.I)
 _MAXAR_GROUPS = {"BAND_B", "BAND_G", "BAND_R", "BAND_N"}
 
 
-def hinted_descriptions(dataset: DatasetReader) -> tuple[str | None, ...]:
+def hinted_descriptions(dataset: DatasetReader, colours: Sequence[str]) -> tuple[str | None, ...]:
     """The bands' descriptions, or plain names where words, wavelengths or an `.IMD` give them."""
-    given, colours = dataset.descriptions, [colour.name for colour in dataset.colorinterp]
+    given = dataset.descriptions
     if not 3 <= dataset.count <= 4 + (colours[-1] == "alpha"):
         return given
     hints = [_by_word(text) or _by_wavelength(dataset, n, text) for n, text in enumerate(given, 1)]

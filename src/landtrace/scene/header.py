@@ -95,7 +95,7 @@ def _describe(
         grid=_place(dataset, name, declared, prj),
         dtype=np.result_type(*dataset.dtypes),
         colours=colours,
-        descriptions=hinted_descriptions(dataset),
+        descriptions=hinted_descriptions(dataset, colours),
         nodata=nodata,
         has_mask=MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags,
         white_is_zero="MINISWHITE" in dataset.tags(ns="IMAGE_STRUCTURE"),

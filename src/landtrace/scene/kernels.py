@@ -81,6 +81,11 @@ def between(values: np.ndarray, least: int, most: int = 255) -> np.ndarray:
     return cv2.inRange(values, (least,) * count, (most,) * count) > 0
 
 
+def widen(mask: np.ndarray, reach: int) -> np.ndarray:
+    """The mask with everything within `reach` pixels of it."""
+    return cv2.dilate(mask.view(np.uint8), np.ones((2 * reach + 1,) * 2, np.uint8)).view(bool)
+
+
 def pixels(values: np.ndarray) -> np.ndarray:
     """A (rows, columns) view with one item for all a pixel's channels, which NumPy moves faster."""
     return values.view(f"V{values.shape[2] * values.itemsize}")[..., 0]

@@ -151,9 +151,11 @@ def _holes(patch: Patch) -> np.ndarray:
 def _fill(whole: Patch, where: tuple[slice, slice], read: Callable[[], Patch], gaps: _Gaps) -> None:
     """Put a sheet into the gaps of `whole`. It is read only if there are any."""
     values, valid = whole.values[where], whole.valid[where]
-    if valid.size and not valid.any():
+    if not valid.size:
+        return
+    if not valid.any():
         values[:], valid[:] = read()
-    elif valid.size and (wanted := gaps(Patch(values, valid))).any():
+    elif (wanted := gaps(Patch(values, valid))).any():
         part = read()
         new = part.values.astype(values.dtype, copy=False)
         better = part.valid & ~(valid & gaps(part))

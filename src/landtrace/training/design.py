@@ -5,8 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import cv2
-import numpy as np
 import torch
 from timm.models import adapt_input_conv
 
@@ -18,6 +16,7 @@ from landtrace.nets.base import Network
 from landtrace.nets.compact import Compact
 from landtrace.nets.encoders import Encoder, load_pretrained
 from landtrace.nets.stored import ports_of, stored_weights
+from landtrace.scene.kernels import widen
 from landtrace.scene.legend import UNLABELLED
 from landtrace.training.dataset import Dataset
 from landtrace.training.hardware import blank_inputs
@@ -79,10 +78,9 @@ def choose_options(
 
 def _has_tiny_objects(dataset: Dataset) -> bool:
     """Whether most of some class lies within two pixels of another, as cars do at 0.5 m."""
-    reach = np.ones((5, 5), np.uint8)
     for index in range(len(dataset.classes)):
         target = max(dataset.train, key=lambda example: example.counts[index]).read().target
-        near_other = cv2.dilate(((target != index) & (target != UNLABELLED)).view(np.uint8), reach)
+        near_other = widen((target != index) & (target != UNLABELLED), 2)
         if near_other[target == index].sum() > 0.6 * (target == index).sum():
             return True
     return False
