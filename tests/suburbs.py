@@ -38,3 +38,15 @@ def inside(values, roof, margin=3):
     """The values on a roof, away from its edge."""
     left, top, right, bottom = roof
     return values[top + margin : bottom - margin, left + margin : right - margin]
+
+
+# The brightness and grain of white cloud, grey cloud and a flat fill.
+VEILS = [(255, 0), (205, 1), (128, 0)]
+
+
+def veiled(image, roof, inset, level, grain):
+    """A copy of the picture with something smooth and grey over a roof."""
+    image = image.copy()
+    part = inside(image, roof, inset)
+    part[:] = np.random.default_rng(0).normal(level, grain, (*part.shape[:2], 1)).round()
+    return image

@@ -15,7 +15,7 @@ from landtrace.model.folder import open_model
 from landtrace.scene.features import read_features
 from tests.models import tiny_model
 from tests.rasters import CRS, NORTH, TRANSFORM, WEST, north_up, write_raster
-from tests.suburbs import inside, outline, picture, plots
+from tests.suburbs import VEILS, inside, outline, picture, plots, veiled
 
 SIZE = 480
 ROOFS = plots(SIZE)
@@ -101,10 +101,16 @@ def test_a_roof_that_the_model_misses_once_has_not_changed(run):
     assert not codes(run(gray).raster).any()
 
 
-def test_a_cloud_demolishes_nothing(run):
-    clouded = AFTER.copy()
-    inside(clouded, KEPT, -12)[:] = 255
-    assert not codes(run(AFTER, clouded).raster).any()
+@pytest.mark.parametrize("veil", VEILS)
+def test_cloud_or_a_fill_neither_demolishes_nor_builds(run, veil):
+    hidden = veiled(AFTER, KEPT, -22, *veil)
+    assert not codes(run(AFTER, hidden).raster).any()
+    assert not codes(run(hidden, AFTER, "back.tif").raster).any()
+
+
+def test_a_roof_that_is_half_under_cloud_has_not_shrunk(run):
+    hall = picture(SIZE, [*ROOFS[18:], (100, 100, 200, 160)])
+    assert not codes(run(hall, veiled(hall, (150, 60, 260, 200), 0, 205, 1)).raster).any()
 
 
 def test_an_added_storey_is_altered_with_its_metres(run, tmp_path):

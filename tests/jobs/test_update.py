@@ -15,7 +15,7 @@ from landtrace.vector.write import write_features
 from tests import rasters
 from tests.models import tiny_model
 from tests.rasters import write_raster
-from tests.suburbs import inside, outline, picture, plots
+from tests.suburbs import VEILS, inside, outline, picture, plots, veiled
 from tests.vectors import write_vector
 
 SIZE = 480
@@ -253,3 +253,20 @@ def test_a_fid_that_is_no_row_number_is_kept_beside_the_id(tmp_path, model):
 def test_arguments_in_the_wrong_order_are_named(tmp_path):
     with pytest.raises(InputError, match="footprints first"):
         landtrace.update("ortho.tif", "cadastre.gpkg", tmp_path / "out.gpkg")
+
+
+@pytest.mark.parametrize("veil", VEILS)
+def test_a_footprint_under_cloud_or_a_fill_is_not_seen(run, veil):
+    found = rows(run(STANDING, veiled(picture(SIZE, STANDING), STANDING[21], -22, *veil)))
+    changed = {row["id"]: row["status"] for row in found if row["status"] != "unchanged"}
+    assert changed == {22: "not_seen"}
+
+
+def test_a_roof_that_is_half_under_cloud_has_not_shrunk(run):
+    image = veiled(picture(SIZE, [(100, 100, 200, 160)]), (150, 60, 260, 200), 0, 205, 1)
+    assert [row["status"] for row in rows(run([(100, 100, 200, 160)], image))] == ["unchanged"]
+
+
+def test_a_smooth_slab_in_a_roof_s_place_is_no_cloud(run):
+    image = veiled(picture(SIZE, STANDING), STANDING[21], 0, 215, 1)
+    assert rows(run(STANDING, image))[21]["status"] == "demolished"

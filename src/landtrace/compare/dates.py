@@ -8,7 +8,8 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from landtrace.compare.likeness import is_blank, likeness
+from landtrace.compare.hidden import is_blank, is_veiled
+from landtrace.compare.likeness import likeness
 from landtrace.compare.regions import Components, Region, without_slivers
 from landtrace.scene.kernels import widen
 
@@ -158,7 +159,9 @@ def _certainty(
     rim = Region(region.box, widen(region.mask, 1) & widen(~region.mask, 1))
     if rim.of(own.edge).sum() < 255 * OUTLINED * rim.pixels:
         return 0.0
-    if is_blank(region.of(other.picture)) and not is_blank(region.of(own.picture)):
+    if is_blank(region, other.picture) and not is_blank(region, own.picture):
+        return 0.0
+    if is_veiled(region, other.picture):
         return 0.0
     alike = likeness(region, own.picture, other.picture)
     certainty = contrast * min(max((ALIKE - alike) / (ALIKE - UNRELATED), 0), 1)

@@ -35,11 +35,6 @@ def likeness(region: Region, own: np.ndarray, other: np.ndarray) -> float:
     return float((agreement / np.sqrt(np.maximum(scale, 1))).max())
 
 
-def is_blank(pixels: np.ndarray) -> bool:
-    """Whether brightness values show no ground: cloud, glare, deep shadow or undeclared fill."""
-    return bool(np.mean((pixels >= 245) | (pixels <= 4)) > 0.9)
-
-
 def _edges(gray: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Gradients of square-rooted length, so that no one shadow decides, and their squares."""
     across, down = cv2.Sobel(gray, cv2.CV_32F, 1, 0), cv2.Sobel(gray, cv2.CV_32F, 0, 1)

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 from rasterio.windows import Window
+from shapely.affinity import translate
 
-from landtrace.compare.likeness import is_blank
+from landtrace.compare.hidden import is_blank, is_veiled
+from landtrace.compare.regions import ROOM, Region
 from landtrace.compare.shelf import Shapes, surroundings, window_around
 from landtrace.scene.coregister import brightness
 from landtrace.scene.layer import Layer, Patch
@@ -62,8 +64,23 @@ class Witness:
         """The mean probability of `ROOF` or `EDGE` over a shape; NaN where it is not seen."""
         if shape.is_empty:
             return np.nan
-        values = _values_at(*self._around(shape, self.probabilities), channel)[0]
+        window = window_around(shape, 1)
+        patch = self.probabilities.read(self.probabilities.grid.window(window))
+        points = _points_in(np.array([shape]))[0] - (window.col_off, window.row_off)
+        values = _values_at(patch, points, channel)[0]
         return float(values.mean() / 255) if values.size else np.nan
+
+    def is_hidden(self, shape: shapely.Geometry) -> bool:
+        """Whether the image shows no ground under a shape."""
+        window = window_around(shape, ROOM)
+        gray = brightness(self.image.read(self.probabilities.grid.window(window)).values)
+        shape = translate(shape, -window.col_off, -window.row_off)
+        rows, columns = np.ogrid[: window.height, : window.width]
+        mask = shapely.contains_xy(shape, columns + 0.5, rows + 0.5)
+        within = shape.point_on_surface()  # a sliver may hold no pixel's centre
+        mask[int(within.y), int(within.x)] = True
+        region = Region(np.s_[:, :], mask)
+        return is_blank(region, gray) or is_veiled(region, gray)
 
     def _verdict(
         self, polygon: shapely.Geometry, row: int, support: float, metres: float, seen: float
@@ -73,20 +90,9 @@ class Witness:
         if seen >= 0.5 and support >= STANDING * self.threshold:
             return Verdict(row, "unchanged", support, whole, height)
         bare = support < GONE * self.threshold or metres < FLAT
-        if bare and whole and not metres >= TALL and not self._is_hidden(polygon):
+        if bare and whole and not metres >= TALL and not self.is_hidden(polygon):
             return Verdict(row, "demolished", 1 - support, whole, height)
         return Verdict(row, "not_seen", None, whole, height)
-
-    def _is_hidden(self, polygon: shapely.Geometry) -> bool:
-        picture, points = self._around(polygon, self.image)
-        gray = Patch(brightness(picture.values)[..., None], np.ones_like(picture.valid))
-        return is_blank(_values_at(gray, points)[0])
-
-    def _around(self, shape: shapely.Geometry, layer: Layer) -> tuple[Patch, np.ndarray]:
-        """A layer around one shape, and the shape's points in that patch."""
-        window = window_around(shape, 1)
-        patch = layer.read(self.probabilities.grid.window(window))
-        return patch, _points_in(np.array([shape]))[0] - (window.col_off, window.row_off)
 
 
 def _points_in(polygons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -120,7 +120,8 @@ class Overlay:
     def _is_cleared(self, footprint: shapely.Geometry, roofs: np.ndarray) -> bool:
         """Whether the part of a footprint that no roof covers is surely open ground."""
         rest = footprint.difference(shapely.union_all(roofs))
-        return self.witness.shows(rest, ROOF) < CLEARED * self.witness.threshold
+        bare = self.witness.shows(rest, ROOF) < CLEARED * self.witness.threshold
+        return bare and not self.witness.is_hidden(rest)
 
     def _apart(self, roofs: np.ndarray) -> bool:
         """Whether open ground lies between the roofs. A line on one roof is not a split."""
