@@ -259,3 +259,11 @@ def test_polygons_beside_the_antimeridian_are_all_read(tmp_path):
     roofs = Features(np.array(polygons), pa.table({"id": range(len(polygons))}), parse_crs(3460))
     write_features(tmp_path / "a.geojson", [roofs], crs=parse_crs(4326))
     assert landtrace.evaluate(raster, tmp_path / "a.geojson").iou > 0.99
+
+
+def test_a_class_255_that_is_never_predicted_still_counts(tmp_path):
+    true = patches([0, 127, 255])
+    predicted = write_raster(tmp_path / "p.tif", np.where(true == 255, 0, true), nodata=254)
+    tagged(predicted, LANDTRACE_TASK="landcover", CLASS_0="a", CLASS_127="b", CLASS_255="c")
+    result = evaluate(predicted, write_raster(tmp_path / "t.tif", true))
+    assert {each.code: each.recall for each in result.classes} == {0: 1, 127: 1, 255: 0}

@@ -1,5 +1,6 @@
 import pickle
 
+import cv2
 import numpy as np
 import pytest
 import rasterio.features
@@ -269,3 +270,92 @@ def test_vector_labels_that_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(polygons, "MAX_LABEL_POLYGONS", 1000)
     with pytest.raises(InputError, match="more than 1,000 polygons"):
         open_labels(path, "buildings")
+
+
+@pytest.mark.parametrize(
+    ("fields", "field", "expected"),
+    [
+        ({"kind": ["Building", "grass", "car"]}, "kind", [1, 0, 0, 0]),
+        ({"class": ["water", "roofs", "low vegetation"]}, None, [0, 1, 0, 0]),
+        ({"class": [4, 0, 9], "name": ["tree", "building", "car"]}, None, [0, 1, 0, 0]),
+        ({"kind": ["house", "background", "house"], "class_id": [0, 1, 0]}, "kind", [1, 0, 1, 0]),
+        ({"kind": ["building", "garage", "shed"]}, "kind", [1, 1, 1, 0]),
+        ({"kind": ["yes", "water_tower", "no"]}, "kind", [1, 1, 0, 0]),
+        (
+            {"class": ["house", None, "barn"], "name": ["Lake View", "Mill Road", ""]},
+            None,
+            [1, 1, 1, 0],
+        ),
+    ],
+)
+def test_of_land_cover_polygons_only_buildings_are_buildings(tmp_path, fields, field, expected):
+    path = write_vector(tmp_path / "a.gpkg", THREE, fields)
+    labels = open_labels(path, "buildings", over=GRID, class_field=field)
+    assert codes(labels)[0, ::32].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("values", "ignore", "expected"),
+    [
+        ([10, -9999, 30], None, [10, -1, 30]),
+        ([10, -1, 30], -1, [10, -1, 30]),
+        (["10", "NA", "30"], "NA", [10, -1, 30]),
+        (["05", "5", "7.0"], None, [5, 5, 7]),
+    ],
+)
+def test_one_odd_value_in_a_field_renumbers_no_other(tmp_path, values, ignore, expected):
+    path = write_vector(tmp_path / "a.gpkg", THREE, {"class": values})
+    labels = open_labels(path, "landcover", over=GRID, ignore=ignore)
+    assert codes(labels)[0, :96:32].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("task", "values", "names", "expected"),
+    [
+        ("buildings", [0, 1, 1, 0], {0: "building", 1: "other"}, [1, 0, 0, 1]),
+        ("buildings", [0, 1, 2, 0], {0: "building"}, [1, 0, 0, 1]),
+        ("landcover", [1, 2, 3, 255], {1: "1", 255: "255"}, [1, 2, 3, -1]),
+    ],
+)
+def test_a_style_s_names_decide_unless_they_repeat_the_code(
+    tmp_path, task, values, names, expected
+):
+    entries = "".join(f'<paletteEntry value="{code}" label="{names[code]}"/>' for code in names)
+    (tmp_path / "label.qml").write_text(f"<qgis>{entries}</qgis>")
+    assert codes(open_labels(stripes(tmp_path, values), task))[0, ::32].tolist() == expected
+
+
+def test_under_a_palette_with_white_first_the_rarer_is_the_class(tmp_path):
+    colormap = {0: (255, 255, 255), 1: (0, 0, 0)}
+    for values in ([0, 1, 1, 1], [1, 0, 0, 0]):
+        path = stripes(tmp_path, values, name=f"{values[0]}.tif", colormap=colormap)
+        assert codes(open_labels(path, "buildings"))[0, ::32].tolist() == [1, 0, 0, 0]
+    with pytest.raises(InputError, match="shows the value 0 as white"):
+        open_labels(stripes(tmp_path, [0, 0, 1, 1], colormap=colormap), "buildings")
+
+
+@pytest.mark.parametrize(
+    ("shades", "shrink"),
+    [([30, 200], 8), ([(200, 0, 0), (0, 200, 0)], 2), ([(9,) * 3, (99,) * 3], 8)],
+)
+def test_land_cover_with_smoothed_edges_is_refused(tmp_path, shades, shrink):
+    disc = cv2.circle(
+        np.zeros((128 * shrink,) * 2, np.uint8), (64 * shrink,) * 2, 50 * shrink, 1, -1
+    )
+    smooth = cv2.resize(np.array(shades, np.uint8)[disc], (128, 128), interpolation=cv2.INTER_AREA)
+    with pytest.raises(InputError, match="smoothed edges"):
+        open_labels(write_raster(tmp_path / "a.tif", smooth), "landcover")
+
+
+def test_many_parcels_and_a_few_thin_classes_are_no_shades(tmp_path):
+    parcels = np.kron(np.arange(144, dtype=np.uint8).reshape(12, 12), np.ones((10, 10), np.uint8))
+    parcels[:, 9:100:10] = np.arange(144, 154)
+    assert len(open_labels(write_raster(tmp_path / "a.tif", parcels), "landcover").classes) == 154
+
+
+def test_a_labelled_area_may_be_in_a_picture_s_own_coordinates(tmp_path):
+    plain = Grid(rasterio.Affine.identity(), 128, 128)
+    area = write_vector(tmp_path / "area.shp", [shapely.box(0, 0, 64, 128)], crs=None)
+    mask = stripes(tmp_path, [0, 1, 1, 1], name="a.png", crs=None)
+    labels = open_labels(mask, "buildings", over=plain, labelled_area=area)
+    assert codes(labels)[0, ::32].tolist() == [0, 1, -1, -1]

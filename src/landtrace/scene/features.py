@@ -1,6 +1,6 @@
 """Vector layers in any format, read whole or in batches as shapely arrays and Arrow tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -79,7 +79,7 @@ def iter_features(
     crs: CRS | str | None = None,
     keep_fid: bool = False,
     info: VectorInfo | None = None,
-) -> Iterator[Features]:
+) -> Generator[Features]:
     """Read a layer in file order, in batches; there is always one, even if it is empty.
 
     `columns` picks fields (None: all). `bounds`, in the layer's CRS, keeps the rows that may touch

@@ -14,7 +14,7 @@ from landtrace.scene.label_styles import raster_looks
 from landtrace.scene.layer import Layer, Patch
 from landtrace.scene.location import Location
 from landtrace.scene.pairing import laid_over
-from landtrace.scene.palettes import GID_CLASSES, ISPRS_CLASSES, Look, hex_color
+from landtrace.scene.palettes import BLACK, GID_CLASSES, ISPRS_CLASSES, Look, hex_color
 from landtrace.scene.sheet import Sheet
 from landtrace.scene.source import Declared, Raster, open_raster
 
@@ -61,7 +61,18 @@ class RasterKeys:
             return Look(color=f"#{key:06x}")
         entry = (self.raster.colormap or {}).get(key)
         own = Look(key, self.raster.tags.get(f"CLASS_{key}"), entry and hex_color(*entry[:3]))
-        return self.looks.get(key, Look()).over(own)
+        look = self.looks.get(key, Look())
+        # QGIS labels each value with itself until it is given a name.
+        return (replace(look, name=None) if look.name == str(key) else look).over(own)
+
+    @property
+    def listed(self) -> list[LandClass]:
+        """The classes that one of landtrace's own maps lists, whether or not it shows them."""
+        codes = (tag.removeprefix("CLASS_") for tag in self.raster.tags if tag.startswith("CLASS_"))
+        looks = {int(code): self.look(int(code)) for code in codes if code.isdecimal()}
+        return [
+            LandClass(code, each.name or "", each.color or BLACK) for code, each in looks.items()
+        ]
 
     def read(self, grid: Grid) -> Patch:
         """The keys on any grid."""

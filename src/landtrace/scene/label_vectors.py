@@ -1,6 +1,9 @@
 """Labels drawn as polygons."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +15,15 @@ from rasterio.crs import CRS
 
 from landtrace.errors import InputError
 from landtrace.limits import MAX_CLASSES
-from landtrace.scene.features import vector_info
+from landtrace.scene.features import iter_features, vector_info
 from landtrace.scene.grid import Grid
 from landtrace.scene.label_styles import parse_color, vector_looks
 from landtrace.scene.layer import Patch, digest
-from landtrace.scene.legend import MAX_CODE, folded
+from landtrace.scene.legend import MAX_CODE, folded, is_land_cover
 from landtrace.scene.ogr_reader import code_meanings
 from landtrace.scene.palettes import Look
 from landtrace.scene.polygons import PolygonReader, Polygons
+from landtrace.scene.vector_file import VectorInfo
 from landtrace.scene.zipped import layer_files
 from landtrace.wording import without_secrets
 
@@ -42,7 +46,13 @@ class DrawnKeys:
     looks: dict[int, Look]
     sheets: list[Grid]
     filled: bool
-    notes: list[str]
+    counts: dict[str, int]
+    remarks: list[str]
+
+    @property
+    def notes(self) -> list[str]:
+        """What was found or assumed, in sentences."""
+        return drawn_notes([self])
 
     @property
     def name(self) -> str:
@@ -90,38 +100,51 @@ def open_drawn(
     """Read the polygons of a vector file that lie on the sheets."""
     name = without_secrets(str(path))
     info = vector_info(path, [class_field] if class_field else [])
-    # With no CRS on either, both are in the picture's own coordinates.
-    if sheets and info.crs is not None and not sheets[0].georeferenced:
-        raise InputError(
-            f"{name} has a CRS, but the imagery has no georeferencing to place it on. "
-            "Give its CRS with --input-crs if it has a world file, or give labels as a raster."
-        )
-    fields = info.fields
-    field = class_field or _usual_field(name, task, fields)
+    _check_placeable(name, info, sheets)
+    field = class_field or _usual_field(path, task, info)
     reader = PolygonReader(sheets, crs)
-    classes = _Classes(name, field, fields)
+    classes = _Classes(name, field, info.fields)
     for batch in reader.batches(path, classes.columns):
         keys = classes.keys(batch.table) if field else np.full(len(batch), _INSIDE)
         if task == "landcover":  # A polygon with no class must not hide the one beneath it.
             batch, keys = batch.take(keys != _NO_CLASS), keys[keys != _NO_CLASS]
         reader.add(batch.geometries, keys)
     polygons = reader.polygons()
-    notes = _notes(reader, classes.missing)
+    counts = {
+        "features": reader.rows,
+        "outside the imagery": reader.outside,
+        "that are no polygons": reader.without_area,
+        "with no class": classes.missing,
+        "invalid and repaired": reader.repaired,
+    }
+    remarks = ["The labels have no CRS: that of the imagery is assumed."] * reader.lacked_crs
     if field and not class_field:
-        notes.append(f"Classes are read from the field {field!r}.")
+        remarks.append(f"Classes are read from the field {field!r}.")
     looks = {_OUTSIDE: Look(name="background"), _INSIDE: Look(name=task)}
-    looks |= classes.looks(_styled_looks(path, info.member, field) if field else {})
+    looks |= classes.looks(_styled_looks(path, info.member, field) if field else {}, task)
     sheets = list(sheets) or [_grid_around(polygons)]
-    return DrawnKeys(polygons, looks, sheets, task != "landcover", notes)
+    return DrawnKeys(polygons, looks, sheets, task != "landcover", counts, remarks)
+
+
+def drawn_notes(layers: Iterable[DrawnKeys]) -> list[str]:
+    """What was found in the files of one set of labels, with their counts added up."""
+    counts: Counter[str] = Counter()
+    remarks: dict[str, None] = {}
+    for layer in layers:
+        counts.update(layer.counts)
+        remarks |= dict.fromkeys(layer.remarks)
+    parts = (f"{n:,} {what}" for what, n in counts.items() if n or what == "features")
+    return [f"Labels: {'; '.join(parts)}.", *remarks]
 
 
 def read_area(path: str | Path, sheets: Sequence[Grid], crs: CRS | str | None) -> Polygons:
     """The polygons that mark where labels are complete."""
+    _check_placeable(without_secrets(str(path)), vector_info(path), sheets)
     reader = PolygonReader(sheets, crs)
     for batch in reader.batches(path):
         reader.add(batch.geometries, np.ones(len(batch)))
     area = reader.polygons()
-    if not len(area) or (sheets and not sheets[0].georeferenced):
+    if not len(area):
         raise InputError(
             f"{without_secrets(str(path))} has no polygon on the imagery. Give --labelled-area "
             "polygons around the ground that is fully mapped, and check both files' CRS."
@@ -159,13 +182,15 @@ class _Classes:
                     said.add(text)
         return np.array(keys, np.int32)
 
-    def looks(self, styled: dict[str, Look]) -> dict[int, Look]:
+    def looks(self, styled: dict[str, Look], task: str) -> dict[int, Look]:
         """The look of each key: from the field itself, the style, and the companion fields."""
         styled = {folded(_text(text) or ""): look for text, look in styled.items()}
         codes = _as_codes(self._texts)
-        names = {} if codes else self._texts
-        codes = codes or next(filter(None, map(_as_codes, self._agreed("code"))), {})
-        named = (each for each in self._agreed("name") if not _as_codes(each))
+        names = {key: text for key, text in self._texts.items() if key not in codes}
+        if task == "landcover" and not codes:
+            others = map(_as_codes, self._agreed("code"))
+            codes = next((each for each in others if len(each) == len(names)), {})
+        named = (each for each in self._agreed("name") if len(_as_codes(each)) < len(each))
         other_names, colors = next(named, {}), next(iter(self._agreed("color")), {})
         looks = {}
         for key, text in self._texts.items():
@@ -207,10 +232,11 @@ def _text(value: object) -> str | None:
 
 
 def _as_codes(texts: dict[int, str]) -> dict[int, int]:
-    """The texts as codes, if all are distinct numbers that a class raster can hold."""
-    codes = {key: int(text) for key, text in texts.items() if text.isdecimal() and len(text) < 9}
-    fits = len(set(codes.values())) == len(texts) and max(codes.values(), default=0) <= MAX_CODE
-    return codes if fits else {}
+    """Those of the texts that are whole numbers, and not too large for a class raster."""
+    numbers = {key: re.fullmatch(r"(-?\d{1,12})(\.0+)?", text) for key, text in texts.items()}
+    return {
+        key: int(found[1]) for key, found in numbers.items() if found and int(found[1]) <= MAX_CODE
+    }
 
 
 def _styled_looks(path: str | Path, member: int, field: str) -> dict[str, Look]:
@@ -220,27 +246,38 @@ def _styled_looks(path: str | Path, member: int, field: str) -> dict[str, Look]:
         return looks if looks or files[member] == path else vector_looks(str(path), field)
 
 
-def _usual_field(source: str, task: str, fields: Sequence[str]) -> str | None:
-    """The field in which landtrace's own layers hold the class."""
-    usual = {"landcover": "class", "change": "status"}.get(task)
-    if task == "landcover" and usual not in fields:
+def _check_placeable(name: str, info: VectorInfo, sheets: Sequence[Grid]) -> None:
+    """With no CRS on either, a layer and a picture are both in the picture's own coordinates."""
+    if sheets and info.crs is not None and not sheets[0].georeferenced:
+        pixels = " GeoJSON always has a CRS: save pixel coordinates as a Shapefile with no .prj."
         raise InputError(
-            f"{source}: it is not clear which field holds the class. "
-            f"Name it with --class-field; the fields are: {', '.join(fields) or 'none'}."
+            f"{name} has a CRS, but the imagery has no georeferencing to place it on. Give its CRS "
+            "with --input-crs if it has a world file, or give labels as a raster."
+            + pixels
+            * info.driver.startswith("GeoJSON")
         )
-    return usual if usual in fields else None
 
 
-def _notes(reader: PolygonReader, missing: int) -> list[str]:
-    counted = {
-        "outside the imagery": reader.outside,
-        "that are no polygons": reader.without_area,
-        "with no class": missing,
-        "invalid and repaired": reader.repaired,
-    }
-    parts = [f"{count:,} {what}" for what, count in counted.items() if count]
-    notes = ["; ".join([f"Labels: {reader.rows:,} features", *parts]) + "."]
-    return notes + ["The labels have no CRS: that of the imagery is assumed."] * reader.lacked_crs
+def _usual_field(path: str | Path, task: str, info: VectorInfo) -> str | None:
+    """The field in which landtrace's own layers hold the class."""
+    usual = "status" if task == "change" else "class"
+    if usual in info.fields:
+        return usual if task != "buildings" or _holds_land_cover(path, info) else None
+    if task == "landcover" and info.count:
+        raise InputError(
+            f"{without_secrets(str(path))}: it is not clear which field holds the class. "
+            f"Name it with --class-field; the fields are: {', '.join(info.fields) or 'none'}."
+        )
+    return None
+
+
+def _holds_land_cover(path: str | Path, info: VectorInfo) -> bool:
+    """Whether its first rows have kinds of ground in `class`, where footprints may have uses."""
+    columns = [name for name in ("class", "name") if name in info.fields]
+    with closing(iter_features(path, columns=columns, info=info)) as batches:
+        table = next(batches).table
+    names = table[columns[-1] if pa.types.is_integer(table["class"].type) else "class"]
+    return is_land_cover(str(name) for name in names.unique().drop_null().to_pylist())
 
 
 def _grid_around(polygons: Polygons) -> Grid:

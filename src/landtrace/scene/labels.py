@@ -13,20 +13,14 @@ from landtrace.scene.classes import LandClass
 from landtrace.scene.features import is_vector
 from landtrace.scene.grid import Grid
 from landtrace.scene.label_rasters import RasterKeys, open_raster_keys
+from landtrace.scene.label_sets import identity, in_one_spelling, with_one_marker
+from landtrace.scene.label_values import Value
 from landtrace.scene.label_vectors import DrawnKeys, open_drawn, read_area
 from landtrace.scene.layer import Patch, digest, occupied
-from landtrace.scene.legend import (
-    UNLABELLED,
-    Legend,
-    Rules,
-    Value,
-    folded,
-    make_legend,
-    parse_ignore,
-    picture_error,
-)
+from landtrace.scene.legend import UNLABELLED, Legend, Rules, make_legend, parse_ignore
 from landtrace.scene.palettes import Look
 from landtrace.scene.polygons import Polygons
+from landtrace.scene.shades import picture_error
 from landtrace.scene.source import Declared, display_name
 
 _SCAN_BLOCK = 2048
@@ -34,23 +28,26 @@ _MOST_KEYS = 100_000
 
 
 class Tally(NamedTuple):
-    """Distinct keys, and the number of pixels of each."""
+    """Distinct keys, and the number of pixels of each and of the runs that they lie in."""
 
     keys: np.ndarray
     pixels: np.ndarray
+    runs: np.ndarray
 
     @classmethod
     def of(cls, keys: np.ndarray) -> Tally:
         """Count a flat array. Labels come in long runs, so only the runs are sorted."""
         starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]][: len(keys)])
-        return cls.merged([cls(keys[starts], np.diff(starts, append=len(keys)))])
+        return cls.merged(
+            [cls(keys[starts], np.diff(starts, append=len(keys)), np.ones_like(starts))]
+        )
 
     @classmethod
     def merged(cls, tallies: Sequence[Tally]) -> Tally:
         """The sum of any number of tallies."""
-        keys, pixels = map(np.concatenate, zip(*tallies, (np.empty(0, int),) * 2, strict=True))
+        keys, *counts = map(np.concatenate, zip(*tallies, (np.empty(0, int),) * 3, strict=True))
         distinct, places = np.unique(keys.astype(np.int64), return_inverse=True)
-        return cls(distinct, np.bincount(places, pixels).astype(np.int64))
+        return cls(distinct, *(np.bincount(places, each).astype(np.int64) for each in counts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,19 +156,26 @@ def open_labels(
 def with_legend(layers: Sequence[Labels], tallies: Sequence[Tally], rules: Rules) -> list[Labels]:
     """The layers with the same classes in all, found from a tally of the keys of each."""
     found = [_looks(layer, tally) for layer, tally in zip(layers, tallies, strict=True)]
-    if _palettes_differ(found):  # An optimised PNG numbers its colours as it likes.
-        found = [{key: _by_color(look) for key, look in looks.items()} for looks in found]
+    found = in_one_spelling(
+        found, trimmed=all(map(_has_no_spare_colour, layers, found, strict=True))
+    )
     if rules.task != "landcover" and "255" not in rules.ignore:
-        found = _with_one_marker(found)
-    identities = [{key: _identity(look) for key, look in looks.items()} for looks in found]
+        found = with_one_marker(found)
+    identities = [{key: identity(look) for key, look in looks.items()} for looks in found]
     pixels: Counter[object] = Counter()
+    runs: Counter[object] = Counter()
     merged: dict[object, Look] = {}
     for looks, names, tally in zip(found, identities, tallies, strict=True):
-        pixels.update(dict(zip(map(names.get, tally.keys.tolist()), tally.pixels, strict=True)))
+        for key, count, pieces in np.transpose(tally).tolist():
+            pixels[names[key]] += count
+            runs[names[key]] += pieces
         merged |= {name: merged.get(name, Look()).over(looks[key]) for key, name in names.items()}
         if len(merged) > _MOST_KEYS:
             raise picture_error(rules.source)
-    values = {name: Value(n, pixels[name], look) for n, (name, look) in enumerate(merged.items())}
+    values = {
+        name: Value(n, pixels[name], runs[name], look)
+        for n, (name, look) in enumerate(merged.items())
+    }
     rasters = [layer.keys.raster for layer in layers if isinstance(layer.keys, RasterKeys)]
     has_nodata = any(raster.nodata is not None for raster in rasters)
     legend = make_legend(
@@ -207,29 +211,7 @@ def _looks(layer: Labels, tally: Tally) -> dict[int, Look]:
     return {key: layer.keys.look(key) for key in keys}
 
 
-def _identity(look: Look) -> object:
-    """What makes values in different files the same class."""
-    return look.code if look.code is not None else folded(look.name or "") or (look.color,)
-
-
-def _palettes_differ(found: list[dict[int, Look]]) -> bool:
-    """Whether one code has two colours while the files agree on a few colours overall."""
-    looks = {look for each in found for look in each.values() if look.code is not None}
-    pairs = {(look.code, look.color) for look in looks if look.color and not look.name}
-    codes, colors = {code for code, _ in pairs}, {color for _, color in pairs}
-    return len(pairs) > max(len(codes), len(colors))
-
-
-def _with_one_marker(found: list[dict[int, Look]]) -> list[dict[int, Look]]:
-    """Read 255 as 1 in a set of masks of which some are 0/1 and the others 0/255."""
-    markers = [{look.code for look in looks.values()} & {1, 255} for looks in found]
-    if {1, 255} in markers or {1} not in markers:
-        return found
-    return [
-        {key: Look(1) if look.code == 255 else look for key, look in looks.items()}
-        for looks in found
-    ]
-
-
-def _by_color(look: Look) -> Look:
-    return Look(color=look.color) if look.color and not look.name else look
+def _has_no_spare_colour(layer: Labels, looks: dict[int, Look]) -> bool:
+    return isinstance(layer.keys, RasterKeys) and len(layer.keys.raster.colormap or ()) <= len(
+        looks
+    )

@@ -12,34 +12,25 @@ from landtrace.errors import InputError
 from landtrace.limits import MAX_CLASSES
 from landtrace.scene.classes import BUILDING_CLASSES, CHANGE_CLASSES, LandClass
 from landtrace.scene.label_styles import parse_color
-from landtrace.scene.palettes import BLACK, ISPRS_CLASSES, Look, default_color
+from landtrace.scene.label_values import Value
+from landtrace.scene.palettes import BLACK, ISPRS_CLASSES, WHITE, Look, default_color
+from landtrace.scene.shades import check_codes, without_noise
+from landtrace.scene.usual_colours import usual_kind
 
 UNLABELLED = 255
 MAX_CODE = 65_534
 
 # What the polygons of a building or change layer may be called that mark no such thing.
-_NOTHING = ("0", "no", "false", "background", "unchanged")
-
-
-@dataclass(frozen=True)
-class Value:
-    """One distinct value in the labels. A pure colour has neither a code nor a name."""
-
-    key: int
-    pixels: int
-    look: Look
-
-    @property
-    def text(self) -> str:
-        """The value as the user would write it."""
-        look = self.look
-        return str(look.name or look.color) if look.code is None else str(look.code)
+_NOTHING = ("no", "false", "background", "unchanged", "non-building", "not building")
+_BUILDING = ("building", "buildings")
+_WHITE_FIRST = {(False, None, WHITE), (True, None, BLACK)}
 
 
 @dataclass(frozen=True)
 class Rules:
     """What the caller knows: the task, values to ignore, and classes to match names or colours to.
 
+    `earlier` are those of a model to start from, whose codes classes of the same names keep.
     `has_nodata` says that the labels mark unlabelled ground themselves, so no value stands for it.
     """
 
@@ -47,6 +38,7 @@ class Rules:
     source: str
     ignore: tuple[str, ...] = ()
     known: tuple[LandClass, ...] = ()
+    earlier: tuple[LandClass, ...] = ()
     drawn: bool = False
     has_nodata: bool = False
 
@@ -73,9 +65,10 @@ class Legend:
 def make_legend(values: Sequence[Value], rules: Rules) -> Legend:
     """The legend of the values found, as land cover or as a mask of buildings or change."""
     values, notes = list(values), []
-    if values and all(map(_is_grey, values)) and not _all_known(values, rules):
-        values = [replace(v, look=Look(int(v.text[1:3], 16))) for v in values]
-    values, aliases = _without_noise(values, rules)
+    levels = [value.look.grey_level if value.is_color else None for value in values]
+    if None not in levels and not _all_known(values, rules):
+        values = [replace(v, look=Look(level)) for v, level in zip(values, levels, strict=True)]
+    values, aliases = without_noise(values, rules.source)
     if aliases:
         notes.append(f"{len(aliases):,} stray colours count as the class colour next to them.")
     values = _name_colors(values, rules)
@@ -106,14 +99,6 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
-def _is_color(value: Value) -> bool:
-    return value.look.code is None and value.look.name is None
-
-
-def _is_grey(value: Value) -> bool:
-    return _is_color(value) and value.text[1:3] == value.text[3:5] == value.text[5:]
-
-
 def _all_known(values: list[Value], rules: Rules) -> bool:
     colors = {BLACK, *(each.color.lower() for each in rules.known)}
     return rules.task == "landcover" and bool(rules.known) and {v.text for v in values} <= colors
@@ -121,7 +106,7 @@ def _all_known(values: list[Value], rules: Rules) -> bool:
 
 def _is_ignored(value: Value, rules: Rules) -> bool:
     look = value.look
-    color = look.color if _is_color(value) or look.color in rules.ignore else None
+    color = look.color if value.is_color or look.color in rules.ignore else None
     texts = (folded(value.text), folded(look.name or ""), color)
     return any(text in rules.ignore for text in texts)
 
@@ -130,53 +115,21 @@ def _listed(values: Sequence[Value]) -> str:
     return ", ".join(value.text for value in values[:8]) + (", ..." if len(values) > 8 else "")
 
 
-def _without_noise(values: list[Value], rules: Rules) -> tuple[list[Value], dict[int, int]]:
-    """Drop the colours that lossy saving or soft brushes left, and say which each stands for."""
-    colors = sorted(filter(_is_color, values), key=lambda value: -value.pixels)
-    if not colors:
-        return values, {}
-    rgb = np.array([list(bytes.fromhex(value.text[1:])) for value in colors])
-    pixels = np.array([value.pixels for value in colors])
-    noisy = len(colors) > 64
-    mains = [0]
-    for row in range(1, int((pixels > 5e-4 * pixels.sum()).sum()) if noisy else len(colors)):
-        close = np.abs(rgb[mains] - rgb[row]).max(axis=1) <= (24 if noisy else 8)
-        if not (close & (noisy or pixels[mains] > 10 * pixels[row])).any():
-            mains.append(row)
-    distances = np.stack([np.abs(rgb - rgb[main]).max(axis=1).astype(np.uint8) for main in mains])
-    nearest, distance = distances.argmin(axis=0), distances.min(axis=0)
-    # Among many shades, a rare colour may be a class or only a blend of two.
-    doubtful = noisy and pixels[mains].min() < 0.02 * pixels.sum()
-    if doubtful or pixels[distance <= 4].sum() < 0.6 * pixels.sum():
-        raise picture_error(rules.source)
-    strays = np.flatnonzero((distance > 0) & (distance <= 48))
-    aliases = {colors[row].key: colors[mains[nearest[row]]].key for row in strays}
-    return [v for v in values if not _is_color(v)] + [colors[row] for row in mains], aliases
-
-
-def picture_error(source: str) -> InputError:
-    """The error for labels that have far too many values to be labels."""
-    return InputError(
-        f"{source} has the many shades of a picture or a JPEG, so its classes are not clear. Give "
-        "labels with one code or colour for each class, saved without loss as GeoTIFF or PNG."
-    )
-
-
 def _name_colors(values: list[Value], rules: Rules) -> list[Value]:
     """Give pure colours the codes and names of the known classes, or of the ISPRS palette."""
-    colors = {value.text for value in values if _is_color(value)} - {BLACK}
-    isprs = len(colors) >= 5 and {"#ffffff"} < colors <= {each.color for each in ISPRS_CLASSES}
+    colors = {value.text for value in values if value.is_color} - {BLACK}
+    isprs = len(colors) >= 5 and {WHITE} < colors <= {each.color for each in ISPRS_CLASSES}
     named = {each.color.lower(): each for each in rules.known or (ISPRS_CLASSES if isprs else ())}
     return [
         replace(value, look=Look(each.code, each.name, value.text))
-        if _is_color(value) and (each := named.get(value.text))
+        if value.is_color and (each := named.get(value.text))
         else value
         for value in values
     ]
 
 
 def _land_cover(values: list[Value], rules: Rules) -> Legend:
-    void = [] if rules.drawn else _void(values, rules)
+    void = _void(values, rules)
     notes = [f"Taken as unlabelled: {_listed(void)}."] if void else []
     values = sorted(set(values) - set(void), key=lambda value: (folded(value.text), value.key))
     if len(values) > MAX_CLASSES:
@@ -185,6 +138,8 @@ def _land_cover(values: list[Value], rules: Rules) -> Legend:
             f"{rules.source} has {len(values):,} different values ({_listed(values)}), and the "
             f"limit is {MAX_CLASSES} classes. {fix}."
         )
+    if not rules.drawn:
+        check_codes(values, rules.source)
     codes = _codes(values, rules)
     looks = {codes[value.key]: value.look for value in reversed(values)}
     known = {each.code: Look(None, each.name, each.color) for each in rules.known}
@@ -198,7 +153,7 @@ def _land_cover(values: list[Value], rules: Rules) -> Legend:
 
 
 def _void(values: list[Value], rules: Rules) -> list[Value]:
-    """The values that by custom mark unlabelled ground in a raster that declares no nodata."""
+    """The values that by custom mark unlabelled ground, some only where no nodata is declared."""
     known = {each.code for each in rules.known}
     codes = {value.look.code for value in values if value.look.code is not None} - {255}
     in_sequence = len(codes) > 1 and max(codes) <= len(codes) + 1
@@ -207,7 +162,7 @@ def _void(values: list[Value], rules: Rules) -> list[Value]:
         code = value.look.code
         if code is not None and (code < 0 or code in (65_535, 2**31 - 1)):
             return True
-        if rules.has_nodata or value.look.name or code in known:
+        if rules.drawn or rules.has_nodata or value.look.name or code in known:
             return False
         if code is None:
             return value.text == BLACK and (len(values) > 2 or bool(known))
@@ -219,6 +174,11 @@ def _void(values: list[Value], rules: Rules) -> list[Value]:
 def _codes(values: list[Value], rules: Rules) -> dict[int, int]:
     """A code for each key: its own, that of the known class of its name, or the next free one."""
     by_name = {folded(each.name): each.code for each in rules.known}
+    earlier = {folded(each.name): each.code for each in rules.earlier}
+    if all(v.look.code is None for v in values) and any(folded(v.text) in earlier for v in values):
+        by_name = earlier | by_name
+    # One file of a set may give a name its code, and another only the name.
+    by_name |= {folded(v.look.name or ""): v.look.code for v in values if v.look.code is not None}
     codes = {}
     for value in values:
         code = value.look.code
@@ -237,15 +197,16 @@ def _mask(values: list[Value], rules: Rules) -> Legend:
     """Background and one class, however the mask spells them."""
     classes = list(BUILDING_CLASSES if rules.task == "buildings" else CHANGE_CLASSES[:2])
     if rules.drawn:
-        seen = [value for value in values if value.text != "not_seen"]
-        return Legend(classes, {v.key: int(folded(v.text) not in _NOTHING) for v in seen})
+        return _drawn_marks(values, classes, rules)
     values = [v for v in values if v.look.code is None or v.look.code >= 0]
     marked = [value for value in values if value.text not in ("0", BLACK)]
     codes = {value.look.code for value in marked}
-    named = [v for v in marked if folded(v.look.name or "") in ("building", "buildings")]
-    if rules.task == "buildings" and named and len(marked) > 1:
+    named = [v for v in values if _name(v) in _BUILDING]
+    if rules.task == "buildings" and named and named != marked:
         unnamed = [v for v in values if v not in marked and not v.look.name]
         return Legend(classes, {v.key: int(v in named) for v in values if v not in unnamed})
+    if {(v in marked, v.look.name, v.look.color) for v in values} == _WHITE_FIRST:
+        return _rarer_marks(values, classes, rules)
     has_zero = len(marked) < len(values) or any(value.look.name for value in marked)
     if len(marked) <= 1 or (rules.task == "change" and codes <= {1, 2, 3, 4} and has_zero):
         return Legend(classes, {value.key: int(value in marked) for value in values})
@@ -259,6 +220,44 @@ def _mask(values: list[Value], rules: Rules) -> Legend:
         f"{rules.source} has the values {_listed(values)}, so it is not clear which mark "
         f"{rules.task}. Give a mask of 0 and one other value, or leave values out with --ignore."
     )
+
+
+def is_land_cover(names: Iterable[str]) -> bool:
+    """Whether classes of these names are kinds of ground, and not all kinds of building."""
+    names = {folded(name) for name in names} - {"", *_NOTHING}
+    ground = sum(usual_kind(name) not in (None, "building") for name in names)
+    return ground >= (max(2, len(names) / 2) if names.isdisjoint(_BUILDING) else 1)
+
+
+def _name(value: Value) -> str:
+    return folded(value.look.name or "")
+
+
+def _drawn_marks(values: list[Value], classes: list[LandClass], rules: Rules) -> Legend:
+    """Which polygons mark the task's class."""
+    values, notes = [value for value in values if value.text != "not_seen"], []
+    if rules.task == "buildings" and is_land_cover(map(_name, values)):
+        marked = [value for value in values if usual_kind(_name(value)) == "building"]
+        names = ", ".join(map(_name, marked)) or "none"
+        notes.append(f"The classes are land cover. Of them, these are buildings: {names}.")
+    else:
+        drawn = (value for value in values if _name(value) not in _NOTHING)
+        marked = [value for value in drawn if value.look.code != 0 or _name(value) in _BUILDING]
+    return Legend(classes, {value.key: int(value in marked) for value in values}, notes)
+
+
+def _rarer_marks(values: list[Value], classes: list[LandClass], rules: Rules) -> Legend:
+    """A palette with white at 0 is a mask that an editor renumbered, or a plan in black."""
+    rare, common = sorted(values, key=lambda value: value.pixels)
+    if 2 * rare.pixels > common.pixels:
+        raise InputError(
+            f"{rules.source} shows the value 0 as white and {max(v.text for v in values)} as "
+            f"black, so it is not clear which marks {rules.task}. Save it as 8-bit grey with no "
+            "palette, with the class in white."
+        )
+    shade = "White" if rare.look.color == WHITE else "Black"
+    note = f"{shade} is taken as the class, since it is the rarer and the palette has white at 0."
+    return Legend(classes, {rare.key: 1, common.key: 0}, [note])
 
 
 def _is_soft(values: list[Value]) -> bool:

@@ -22,7 +22,7 @@ GID_CLASSES = (
     LandClass(4, "water", "#0000ff"),
     LandClass(5, "background", "#000000"),
 )
-BLACK = "#000000"
+BLACK, WHITE = "#000000", "#ffffff"
 
 _DISTINCT = (
     *("#4e79a7", "#f28e2b", "#e15759", "#76b7b2", "#59a14f"),
@@ -37,6 +37,12 @@ class Look:
     code: int | None = None
     name: str | None = None
     color: str | None = None
+
+    @property
+    def grey_level(self) -> int | None:
+        """From 0 to 255, if the colour is a grey."""
+        levels = set(bytes.fromhex((self.color or "#")[1:]))
+        return levels.pop() if len(levels) == 1 else None
 
     def over(self, other: Look) -> Look:
         """This look, with its gaps filled from another."""

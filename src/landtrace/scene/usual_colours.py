@@ -25,8 +25,7 @@ def with_usual_colours(classes: Sequence[LandClass]) -> list[LandClass]:
     """The classes with water in blue, trees in green and so on. The user's colours stay."""
     own = {n: each.color for n, each in enumerate(classes) if each.color != default_color(n)}
     for position, each in enumerate(classes):
-        usual = (c for c, words in _USUAL.items() if re.search(rf"\b({words})s?\b", _words(each)))
-        if (colour := next(usual, None)) and colour not in own.values():
+        if (colour := _usual_colour(each.name)) and colour not in own.values():
             own.setdefault(position, colour)
     taken = {*own.values(), *(each.color for each in classes)}
     spare = (colour for colour in map(default_color, count()) if colour not in taken)
@@ -38,5 +37,12 @@ def with_usual_colours(classes: Sequence[LandClass]) -> list[LandClass]:
     ]
 
 
-def _words(land_class: LandClass) -> str:
-    return land_class.name.lower().replace("_", " ")
+def usual_kind(name: str) -> str | None:
+    """The first word of the group that a class's name belongs to, such as `water` for a lake."""
+    colour = _usual_colour(name)
+    return colour and _USUAL[colour].partition("|")[0]
+
+
+def _usual_colour(name: str) -> str | None:
+    name = name.lower().replace("_", " ")
+    return next((c for c, words in _USUAL.items() if re.search(rf"\b({words})s?\b", name)), None)

@@ -17,7 +17,7 @@ from landtrace.scene.label_rasters import open_raster_keys
 from landtrace.scene.label_vectors import DrawnKeys, open_drawn
 from landtrace.scene.labels import Labels, Tally, scan, with_legend
 from landtrace.scene.legend import Rules, folded
-from landtrace.scene.palettes import BLACK, ISPRS_CLASSES, Look
+from landtrace.scene.palettes import ISPRS_CLASSES, Look
 from landtrace.scene.source import Declared, open_raster
 from landtrace.score.protocols import PROTOCOLS, Protocol
 
@@ -177,7 +177,11 @@ def in_common_classes(
         (true, predicted) if _is_coded(true) > _is_coded(predicted) else (predicted, true)
     )
     leading = first.classified(task)
-    following = second.classified(task, _known_to(first, leading[0].classes, second))
+    keys = leading[0].keys
+    known = dict.fromkeys(
+        [*leading[0].classes, *(() if isinstance(keys, DrawnKeys) else keys.listed)]
+    )
+    following = second.classified(task, _known_to(first, list(known), second))
     ours, theirs = leading[0].classes, following[0].classes
     if ours and theirs and not {each.code for each in ours} & {each.code for each in theirs}:
         raise InputError(
@@ -192,10 +196,7 @@ def _levels(found: Found) -> set[int]:
     """The values as codes, a grey as its level, and -1 for any other colour."""
 
     def level(look: Look) -> int:
-        if look.code is not None:
-            return look.code
-        red, green, blue = bytes.fromhex((look.color or BLACK)[1:])
-        return red if red == green == blue else -1
+        return next(each for each in (look.code, look.grey_level, -1) if each is not None)
 
     return {level(look) for look in found.looks if str(level(look)) not in found.side.ignore}
 
