@@ -273,3 +273,22 @@ def test_named_polygons_give_usual_colours_and_restyling_keeps_the_classifier(tm
     second = train("second", restyled, start_from=first.model, teacher=first.model, seed=1)
     before, after = (load_file(each.model / "weights.safetensors") for each in (first, second))
     assert all(torch.equal(before[name], after[name]) for name in before)
+
+
+def test_classes_keep_their_codes_and_outputs_when_others_come_and_go(tmp_path):
+    image = write_raster(tmp_path / "image.tif", town(192)[0])
+    stripes = [box(0, top, 192, top + 64) for top in (0, 64, 128)]
+
+    def train(name, classes, **options):
+        labels = write_vector(tmp_path / f"{name}.gpkg", stripes, {"class": classes})
+        options |= {"labels": labels, "steps": 0, **QUICK}
+        result = landtrace.train("landcover", image, tmp_path / name, **options)
+        kernels = load_file(result.model / "weights.safetensors")["head.0.weight"].chunk(3)
+        return result, kernels
+
+    first, old = train("first", ["car", "grass", "road"], seed=1)
+    second, new = train("second", ["Grass", "road", "barn"], start_from=first.model)
+    classes = [(each.code, each.name) for each in open_model(second.model).card.classes]
+    assert classes == [(2, "Grass"), (3, "road"), (4, "barn")]
+    assert list(map(torch.equal, new, (old[1], old[2], old[0]), strict=True)) == [True, True, False]
+    assert second.started_from == "the model first, which lacks barn"

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+from shapely.affinity import translate
 
 from landtrace.errors import InputError
 from landtrace.scene.height import Heights
@@ -313,3 +314,41 @@ def test_one_vector_layer_cannot_label_many_plain_tiles(tmp_path):
     drawn = write_vector(tmp_path / "drawn.gpkg", [box(2, 2, 20, 20)], crs=None)
     with pytest.raises(InputError, match="cannot be paired with many tiles"):
         open_dataset("buildings", tmp_path / "train/image", labels=drawn)
+
+
+def test_each_role_s_folder_may_hold_the_splits(tmp_path):
+    for split, count in (("train", 3), ("val", 2)):
+        for role in ("image", "label"):
+            made = tiles(tmp_path / "made" / split, count, start=10 * count) / role
+            shutil.copytree(made, tmp_path / "data" / f"{role}s" / split)
+    dataset = open_dataset("buildings", tmp_path / "data")
+    assert (len(dataset.train), len(dataset.val)) == (3, 2)
+    assert shows_its_labels(dataset)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".shp"])
+def test_sheets_take_a_plain_mask_or_a_layer_each_by_name(tmp_path, suffix):
+    (tmp_path / "masks").mkdir()
+    for n in range(3):
+        (rgb, mask, roofs), label = town(64, n), tmp_path / "masks" / f"{n}{suffix}"
+        write_raster(tmp_path / "sheets" / f"{n}.tif", rgb, transform=north_up(west=WEST + 100 * n))
+        if suffix == ".png":
+            write_raster(label, mask, crs=None)
+        else:
+            write_vector(label, [translate(roof, 100 * n) for roof in roofs])
+    assert shows_its_labels(
+        open_dataset("buildings", tmp_path / "sheets", labels=tmp_path / "masks")
+    )
+
+
+def test_the_layers_of_tiles_share_their_codes_and_one_count(tmp_path):
+    tiles(tmp_path, 3, ".tif")
+    shutil.rmtree(tmp_path / "label")
+    (tmp_path / "label").mkdir()
+    for n, more in enumerate([{"code": [10, 20]}, {}]):
+        halves = [translate(box(x, 0, x + 32, 64), 100 * n) for x in (0, 32)]
+        write_vector(tmp_path / "label" / f"{n}.geojson", halves, {"class": ["a", "b"]} | more)
+    (tmp_path / "label" / "2.geojson").write_text('{"type": "FeatureCollection", "features": []}')
+    dataset = open_dataset("landcover", tmp_path)
+    assert [(each.code, each.name) for each in dataset.classes] == [(10, "a"), (20, "b")]
+    assert dataset.findings[1] == "Labels: 4 features."

@@ -127,6 +127,7 @@ def train(
             aoi=settings.aoi,
             pixel_size_m=kin.pixel_size_m if kin else None,
             bands=_bands(task, like, settings),
+            earlier=kin.classes if kin else (),
             seed=seed,
             use_heights=arch in READS_HEIGHT,
         )

@@ -14,6 +14,7 @@ from landtrace.errors import InputError
 from landtrace.progress import task as progress
 from landtrace.scene.aoi import AoiValue
 from landtrace.scene.classes import LandClass
+from landtrace.scene.features import is_vector
 from landtrace.scene.height import Heights
 from landtrace.scene.imagery import with_shared_range
 from landtrace.scene.label_vectors import DrawnKeys
@@ -22,11 +23,11 @@ from landtrace.scene.layer import digest
 from landtrace.scene.legend import Rules, parse_ignore
 from landtrace.scene.source import Declared, batch_files, display_name, is_remote, raster_files
 from landtrace.scene.usual_colours import with_usual_colours
-from landtrace.training import findings
+from landtrace.training import findings, overlaps
 from landtrace.training.benchmarks import find_benchmark, recognise
 from landtrace.training.cells import Cell, pieces, plan, survey, with_context
 from landtrace.training.example import Example, Labelled
-from landtrace.training.layouts import HEIGHT_ROLES, Layout, Tile, find_layout, pair
+from landtrace.training.layouts import HEIGHT_ROLES, Layout, Tile, files_by_stem, find_layout, pair
 from landtrace.training.mapped_area import mapped_area
 from landtrace.training.sources import Request, Source, open_sources
 from landtrace.training.split import VALIDATION_SHARE, hold_out
@@ -36,6 +37,7 @@ __all__ = ["Dataset", "Example", "Labelled", "open_dataset"]
 FINEST_FOR_BUILDINGS_M = 0.3
 # With this many tiles, whole tiles are held out. With fewer pieces of ground, cells are cut finer.
 _ENOUGH_TILES, _ENOUGH_PIECES = 12, 40
+_FEWEST_PLACES = 4
 _SMALLEST_PIECE = 32
 _THREADS = 4
 
@@ -76,12 +78,13 @@ def open_dataset(
     aoi: AoiValue | None = None,
     pixel_size_m: float | None = None,
     bands: Sequence[str] | None = None,
+    earlier: Sequence[LandClass] = (),
     seed: int = 0,
     use_heights: bool = True,
 ) -> Dataset:
     """Open a scene with `labels`, a folder of tiles or a published benchmark.
 
-    `pixel_size_m` and `bands` are those of a model to start from; None takes the data's own.
+    `pixel_size_m`, `bands` and the `earlier` classes are those of a model to start from.
     Without `use_heights`, heights that the folder holds are passed over.
     """
     declared, heights = declared or Declared(), heights or Heights()
@@ -99,7 +102,7 @@ def open_dataset(
 
     metres = pixel_size_m or _own_resolution(sources, task)
     cells = _survey(sources, metres, seed)
-    rules = Rules(task, display_name(labels or data), parse_ignore(ignore), known)
+    rules = Rules(task, display_name(labels or data), parse_ignore(ignore), known, tuple(earlier))
     legends = _legends(cells, rules)
     train, val = _examples(cells, legends, rules, seed)
 
@@ -112,9 +115,8 @@ def open_dataset(
         *findings.describe_labels(used),
         *notes,
         *findings.describe_classes(classes, train, val, sized),
+        *findings.describe_split(cells),
     ]
-    if not any(cell.source.split == "val" for cell in cells):
-        found.append("Validation is on ground that is held out from training.")
     has_height = used[0].scene.height is not None
     value_range = None if declared.balanced else _value_range(used)
     return Dataset(task, train, val, classes, bands, metres, has_height, found, value_range)
@@ -143,7 +145,7 @@ def _find_layout(
             return recognise(layout, folder, task)
         if "label" not in given:
             layout = find_benchmark(folder, task, given, bands or declared.bands)
-        elif task != "change" and batch_files(folder, declared):
+        elif task != "change" and (batch_files(folder, declared) or _by_name(given, declared)):
             layout = Layout({"train": pair(folder, given)})
     if layout is None and task == "change":
         raise InputError(
@@ -156,6 +158,14 @@ def _find_layout(
             "folder with train/ and val/ that each hold image/ and label/."
         )
     return layout
+
+
+def _by_name(given: dict[str, str | Path], declared: Declared) -> bool:
+    """Whether the labels are a folder of files that make no scene, and so go with a sheet each."""
+    labels = Path(given["label"])
+    if not labels.is_dir() or is_vector(labels):
+        return False
+    return bool(batch_files(labels, declared) if raster_files(labels) else files_by_stem(labels))
 
 
 def _without_heights(splits: dict[str, list[Tile]]) -> dict[str, list[Tile]]:
@@ -269,6 +279,10 @@ def _examples(
         )
     spent = set(held)
     kept = {cell: [part for part in own if part not in spent] for cell, own in parts.items()}
+    if held[0].source.split == "train" and overlaps.have_places(cells):
+        shared = dict(overlaps.overlapping([p for own in kept.values() for p in own], held))
+        for own in kept.values():
+            own[:] = [rest for part in own for rest in overlaps.without(part, shared.get(part, []))]
     train = [example(cell, own) for cell, own in kept.items() if counts(own).any()]
     return train, [example(part, [part]) for part in held]
 
@@ -279,7 +293,11 @@ def _units(parts: dict[Cell, list[Cell]]) -> list[list[Cell]]:
     for cell in parts:
         by_source[cell.source].append(cell)
     if len(by_source) >= _ENOUGH_TILES:
-        return list(by_source.values())
+        tiles, cells = list(by_source.values()), list(parts)
+        if overlaps.have_places(cells) and any(overlaps.overlapping(cells, cells)):
+            places = overlaps.by_place(tiles)
+            return places if len(places) >= _FEWEST_PLACES else tiles
+        return tiles
     if len(parts) < _ENOUGH_PIECES:
         ground = sum(cell.window.width * cell.window.height for cell in parts)
         side = max(_SMALLEST_PIECE, math.sqrt(ground / _ENOUGH_PIECES))

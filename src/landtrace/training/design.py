@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,9 @@ from landtrace.nets.base import Network
 from landtrace.nets.compact import Compact
 from landtrace.nets.encoders import Encoder, load_pretrained
 from landtrace.nets.stored import ports_of, stored_weights
+from landtrace.scene.classes import LandClass
 from landtrace.scene.kernels import widen
-from landtrace.scene.legend import UNLABELLED
+from landtrace.scene.legend import UNLABELLED, folded
 from landtrace.training.dataset import Dataset
 from landtrace.training.hardware import blank_inputs
 from landtrace.training.recipes import RECIPES, Recipe
@@ -128,20 +130,41 @@ def class_names(card: ModelCard) -> list[tuple[int, str]]:
 
 
 def start_from_model(network: Network, card: ModelCard, base: Model) -> str:
-    """Take every weight of `base` that fits, but for a classifier of other classes."""
+    """Take every weight of `base` that fits, and of its classifier the classes that stay."""
     own, weights = network.state_dict(), stored_weights(base)
-    same_outputs = base.card.task == card.task and class_names(base.card) == class_names(card)
+    heads = {name for name in weights if name.startswith(("head", "classifier"))}
     fitting = {
         name: tensor
         for name, tensor in weights.items()
-        if name in own
-        and tensor.shape == own[name].shape
-        and (same_outputs or not name.startswith(("head", "classifier")))
+        if name in own.keys() - heads and tensor.shape == own[name].shape
     }
     if not fitting:
         raise InputError(f"No weight of {base.folder} fits this network. Leave out --from.")
     network.load_state_dict(fitting, strict=False)
-    return f"the model {base.folder.name}"
+    rows = _same_outputs(card, base.card)
+    for name in heads & own.keys():
+        new = own[name].unflatten(0, (card.outputs, -1))
+        old = weights[name].unflatten(0, (base.card.outputs, -1))
+        if new.shape[1:] == old.shape[1:]:
+            new[list(rows)] = old[list(rows.values())].to(new)
+    fresh = [each.name for row, each in enumerate(card.classes) if row not in rows]
+    anew = card.task == base.card.task == "landcover" and fresh
+    return f"the model {base.folder.name}" + (f", which lacks {', '.join(fresh)}" if anew else "")
+
+
+def _same_outputs(card: ModelCard, base: ModelCard) -> dict[int, int]:
+    """For each output that `base` has too, its number there. A class with no name goes by code."""
+    if card.task != base.task:
+        return {}
+    if card.task != "landcover":
+        return {row: row for row in range(card.outputs)}
+
+    def same(one: LandClass, other: LandClass) -> bool:
+        unnamed = f"class {one.code}" in (one.name, other.name)
+        return one.code == other.code if unnamed else folded(one.name) == folded(other.name)
+
+    pairs = product(enumerate(card.classes), enumerate(base.classes))
+    return {row: old for (row, one), (old, other) in pairs if same(one, other)}
 
 
 def start_from_pretrained(network: Network, local_file: Path | None, may_lack: bool) -> str:

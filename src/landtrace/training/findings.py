@@ -7,12 +7,12 @@ import numpy as np
 from landtrace.errors import InputError
 from landtrace.scene.classes import LandClass
 from landtrace.scene.grid import Grid
-from landtrace.scene.label_vectors import DrawnKeys
+from landtrace.scene.label_vectors import DrawnKeys, drawn_notes
+from landtrace.training import overlaps
+from landtrace.training.cells import Cell
 from landtrace.training.example import Example
 from landtrace.training.sources import Source
 from landtrace.wording import area
-
-_MOST_NOTES = 8
 
 
 def describe_imagery(sources: Sequence[Source], bands: Sequence[str], metres: float | None) -> str:
@@ -33,14 +33,15 @@ def describe_imagery(sources: Sequence[Source], bands: Sequence[str], metres: fl
 
 def describe_labels(sources: Sequence[Source]) -> list[str]:
     """The labels' own notes, and how much of a label raster lies outside a scene."""
-    notes = list(dict.fromkeys(note for source in sources for note in source.labels.notes))
-    first = sources[0]
+    first, layers = sources[0], dict.fromkeys(source.labels.keys for source in sources)
+    drawn = [keys for keys in layers if isinstance(keys, DrawnKeys)]
+    notes = (drawn_notes(drawn) if drawn else []) + first.labels.legend.notes
     if not first.is_tile and not isinstance(first.labels.keys, DrawnKeys):
         grid = first.labels.grid
         inside = grid.clip(grid.window_of(first.scene.grid))
         if (outside := 1 - inside.width * inside.height / (grid.width * grid.height)) > 0.005:
             notes.append(f"{outside:.0%} of the label raster lies outside the imagery.")
-    return notes[-_MOST_NOTES:]
+    return notes
 
 
 def describe_classes(
@@ -64,6 +65,23 @@ def describe_classes(
         f"{amount(b) if b else 'none'} to validate on." + " It cannot be learned." * (not a)
         for each, a, b in zip(classes, taught, checked, strict=True)
     ]
+
+
+def describe_split(cells: Sequence[Cell]) -> list[str]:
+    """How the validation ground was chosen, or how much of the user's own is trained on too."""
+    train, val = ([c for c in cells if c.source.split == split] for split in ("train", "val"))
+    if not val:
+        return ["Validation is on ground that is held out from training."]
+    trained = {path for cell in train for path in cell.source.scene.image.paths}
+    seen = {c.source for c in val if not trained.isdisjoint(c.source.scene.image.paths)}
+    if overlaps.have_places(cells):
+        seen |= {cell.source for cell, _ in overlaps.overlapping(val, train)}
+    note = (
+        f"{len(seen):,} of {len({cell.source for cell in val}):,} validation tiles share ground "
+        "with training tiles, so the scores will be too high. Put all the tiles in training, and "
+        "ground is held out by place."
+    )
+    return [note] if seen else []
 
 
 def no_overlap_error(source: Source) -> InputError:

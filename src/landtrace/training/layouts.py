@@ -67,7 +67,11 @@ def find_layout(folder: Path, task: str, given: dict[str, Path | str]) -> Layout
         found = {"train": train, "val": subfolder(folder, "val")}
         splits = {name: _tiles(path, task, given) for name, path in found.items() if path}
         return Layout(splits, _strays(tile for tiles in splits.values() for tile in tiles))
-    if subfolder(folder, "image") or subfolder(folder, "after"):
+    if images := subfolder(folder, "image") or subfolder(folder, "after"):
+        if not raster_files(images) and subfolder(images, "train"):
+            names = (name for name in ("train", "val") if subfolder(images, name))
+            splits = {name: _tiles(folder, task, given, name) for name in names}
+            return Layout(splits, _strays(tile for tiles in splits.values() for tile in tiles))
         tiles = _tiles(folder, task, given)
         if (folder / "list" / "train.txt").is_file():
             return Layout(_listed(folder / "list", tiles))
@@ -85,7 +89,7 @@ def pair(images: Path, partners: dict[str, Path | str]) -> list[Tile]:
 
 def pair_files(images: list[Path], partners: dict[str, Path | str]) -> list[Tile]:
     """Each of these images with the files of its name."""
-    names = {role: _names(path) for role, path in partners.items()}
+    names = {role: files_by_stem(path) for role, path in partners.items()}
     tiles = []
     for stem, image in by_stem(images).items():
         found = {role: own.get(stem) or own.get(bare_stem(stem)) for role, own in names.items()}
@@ -99,7 +103,8 @@ def bare_stem(stem: str) -> str:
     return _ROLE_SUFFIX.sub("", stem)
 
 
-def _names(path: Path | str) -> dict[str, Path]:
+def files_by_stem(path: Path | str) -> dict[str, Path]:
+    """A folder's rasters, or else its vector files, by their stems and their bare stems."""
     if not Path(path).is_dir() or is_vector(path):
         return {}
     vectors = (file for file in sorted(Path(path).iterdir()) if is_vector(file))
@@ -107,7 +112,8 @@ def _names(path: Path | str) -> dict[str, Path]:
     return {bare_stem(stem): file for stem, file in files.items()} | files
 
 
-def _tiles(folder: Path, task: str, given: dict[str, Path | str]) -> list[Tile]:
+def _tiles(folder: Path, task: str, given: dict[str, Path | str], split: str = "") -> list[Tile]:
+    """With `split`, each role's folder holds a folder for each split."""
     roles = ["after", "before", "label"] if task == "change" else ["image", "label"]
     found = {role: given.get(role) or subfolder(folder, role) for role in roles}
     if None in found.values():
@@ -122,6 +128,8 @@ def _tiles(folder: Path, task: str, given: dict[str, Path | str]) -> list[Tile]:
         kinds = ["ndsm"] if subfolder(folder, "ndsm") else ["dsm", "dtm"]
         heights = {role: path for role in kinds if (path := subfolder(folder, role))}
     partners = {role: path for role, path in found.items() if path} | heights
+    if split:
+        partners = {role: subfolder(Path(path), split) or path for role, path in partners.items()}
     return pair(Path(partners.pop(roles[0])), partners)
 
 
