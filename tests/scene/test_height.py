@@ -203,3 +203,13 @@ def test_real_dsms_are_refused_as_ndsms_and_real_ndsms_are_not(shared_data):
             heights(open_raster(path).grid, ndsm=path)
     for path in shared_data.glob("potsdam/train/ndsm/*.tif"):
         assert np.nanmax(heights(open_raster(path).grid, ndsm=path)) > 10
+
+
+@pytest.mark.parametrize(("role", "ground"), [("dsm", TERRAIN), ("ndsm", 0)])
+def test_whole_decimetres_need_their_unit(write, role, ground):
+    houses = np.float32(9) * ((X % 30 > 15) & (Y % 30 > 15))
+    files = {role: write("dm.tif", (10 * (ground + houses)).astype("int16"))}
+    with pytest.raises(InputError, match="too often for metres"):
+        heights(**files)
+    assert np.abs(heights(**files, unit="dm") - houses).max() < 0.3
+    assert heights(**{role: write("m.tif", (ground + houses).astype("int16"))}).max() < 12

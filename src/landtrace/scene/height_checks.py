@@ -15,6 +15,8 @@ from landtrace.scene.surface import HIGHEST_M, Surface, read_metres
 _SAMPLE_M, _SAMPLE_PX = 2.0, 128
 _SAMPLES, _TRIES = 3, 64
 _FEWEST_CELLS = 100
+# Real surfaces in decimetres have 5 to 20% of such steps, and in metres none.
+_CLIFF_M, _MOST_CLIFFS, _COARSEST_FOR_STEPS_M = 40, 0.03, 5
 _FILLS = (0, -1, -99, -100)
 _OUT_OF_RANGE = (
     f"Values over {HIGHEST_M:,.0f} m count as nodata: if they are cm or mm, give --height-unit."
@@ -44,7 +46,25 @@ def sample(surface: Surface, over: Grid) -> Samples:
             f"{surface.name} does not overlap the image with any height: it holds only nodata "
             f"there. Give heights of the same place. {_OUT_OF_RANGE}"
         )
+    _check_steps(surface, found)
     return found
+
+
+def _check_steps(surface: Surface, samples: Samples) -> None:
+    """Refuse bare whole numbers that jump too often to be metres."""
+    raw = surface.raw
+    stated = surface.unit or surface.declared_unit or raw.scale != 1
+    if stated or raw.dtype.kind == "f" or (surface.grid.resolution or 0) > _COARSEST_FOR_STEPS_M:
+        return
+    fills = without_fills(surface, samples).fills
+    land = (np.where(np.isin(metres, fills), np.nan, metres) for _, metres in samples)
+    steps = np.abs(_finite([np.diff(metres, axis=axis) for metres in land for axis in (0, 1)]))
+    if len(steps) > 10 * _FEWEST_CELLS and (share := np.mean(steps > _CLIFF_M)) > _MOST_CLIFFS:
+        raise InputError(
+            f"{surface.name} steps by over {_CLIFF_M} between {share:.0%} of neighbouring places, "
+            "too often for metres. Give its unit with --height-unit (m, if they are metres), or "
+            "the heights themselves if it is a hillshade or a stretched picture of them."
+        )
 
 
 def _with_data(surface: Surface, grids: Iterator[Grid]) -> Iterator[tuple[Grid, np.ndarray]]:
