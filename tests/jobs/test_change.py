@@ -237,3 +237,28 @@ def test_ground_that_fades_into_a_roof_s_colour_is_no_new_building(run):
     after = np.where(share > 0, (70, 80, 60) + share * (80, 0, 0), before).astype(np.uint8)
 
     assert not codes(run(before, after).raster).any()
+
+
+def test_surfaces_that_cannot_be_compared_are_named(run, tmp_path):
+    houses = np.zeros((SIZE, SIZE), np.float32)
+    for roof in ROOFS:
+        inside(houses, roof, 0)[:] = 5
+    hills = houses + np.float32(200 + 9 * np.sin(np.arange(SIZE) / 30))
+    later = write_raster(tmp_path / "later.tif", hills)
+
+    def against(earlier):
+        return run(dsm_before=earlier, dsm_after=later, overwrite=True).notes
+
+    assert against(write_raster(tmp_path / "datum.tif", hills - 48)) == []
+    assert "the DSM of both dates" in against(later)[0]
+    assert "Both must be DSMs" in against(write_raster(tmp_path / "ndsm.tif", houses))[0]
+    with pytest.raises(InputError, match=r"feet\.tif seems to be in feet"):
+        against(write_raster(tmp_path / "feet.tif", hills / 0.3048))
+
+
+def test_ground_that_one_date_lacks_is_not_called_unchanged(run):
+    with pytest.raises(InputError, match="no valid ground inside --aoi"):
+        run(BEFORE[:, :200], aoi=outline((300, 0, 480, 480)).bounds)
+    collared = BEFORE.copy()
+    collared[:, 240:] = 0
+    assert "before.tif is pure black" in run(collared).notes[0]

@@ -100,3 +100,8 @@ def test_athens_is_within_a_metre_of_its_dtm(shared_data, tmp_path):
 def test_a_coarser_dsm_on_a_slope_gives_the_ndsm_back(shared_data, tmp_path):
     errors = error_on_a_slope(shared_data / "potsdam/train/ndsm/7_7.tif", tmp_path)
     assert np.abs(errors).mean() < 0.4
+
+
+def test_heights_are_not_written_among_their_sheets(dsm, tmp_path):
+    with pytest.raises(InputError, match="into the input folder"):
+        landtrace.height(tmp_path, tmp_path / "height.tif", quiet=True)

@@ -270,3 +270,21 @@ def test_a_roof_that_is_half_under_cloud_has_not_shrunk(run):
 def test_a_smooth_slab_in_a_roof_s_place_is_no_cloud(run):
     image = veiled(picture(SIZE, STANDING), STANDING[21], 0, 215, 1)
     assert rows(run(STANDING, image))[21]["status"] == "demolished"
+
+
+@pytest.mark.parametrize("grown", [True, False])
+def test_an_altered_house_keeps_its_garage(run, grown):
+    small, large, garage = (20, 20, 60, 60), (20, 20, 110, 60), (20, 100, 36, 116)
+    was, now = (small, large) if grown else (large, small)
+
+    row = rows(run([outline(was) | outline(garage), *ROOFS[12:]], [now, garage, *ROOFS[12:]]))[0]
+
+    assert row["status"] == "altered"
+    assert shapely.hausdorff_distance(row["shape"], outline(now) | outline(garage)) < 1
+
+
+def test_pale_ground_that_is_smooth_everywhere_is_no_cloud(run):
+    image = picture(SIZE, STANDING)
+    ground = image[..., 1] > image[..., 0]
+    image[ground] = image[ground] // 10 + 200
+    assert rows(run(MAPPED, image))[MAPPED.index(RAZED)]["status"] == "demolished"

@@ -280,6 +280,9 @@ def test_vector_labels_that_are_refused(tmp_path, monkeypatch):
         ({"class": [4, 0, 9], "name": ["tree", "building", "car"]}, None, [0, 1, 0, 0]),
         ({"kind": ["house", "background", "house"], "class_id": [0, 1, 0]}, "kind", [1, 0, 1, 0]),
         ({"kind": ["building", "garage", "shed"]}, "kind", [1, 1, 1, 0]),
+        ({"class": ["building", "water tower", "shed"]}, None, [1, 1, 1, 0]),
+        ({"class": ["wood", "grass", "brick"]}, None, [1, 1, 1, 0]),
+        ({"class": ["Built-up area", "bare_soil", "water bodies"]}, None, [1, 0, 0, 0]),
         ({"kind": ["yes", "water_tower", "no"]}, "kind", [1, 1, 0, 0]),
         (
             {"class": ["house", None, "barn"], "name": ["Lake View", "Mill Road", ""]},

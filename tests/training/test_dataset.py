@@ -352,3 +352,21 @@ def test_the_layers_of_tiles_share_their_codes_and_one_count(tmp_path):
     dataset = open_dataset("landcover", tmp_path)
     assert [(each.code, each.name) for each in dataset.classes] == [(10, "a"), (20, "b")]
     assert dataset.findings[1] == "Labels: 4 features."
+
+
+@pytest.mark.parametrize(("earlier", "later"), [(8, 257), (257, 8), (1 / 255, 39), (1, 8)])
+def test_each_date_is_scaled_by_its_own_depth_in_the_bands_of_both(tmp_path, earlier, later):
+    rgb, mask, _ = town(128)
+    write_raster(tmp_path / "label" / "a.tif", mask)
+    for name, values, gain in (("A", rgb, earlier), ("B", rgb[..., [0, 1, 2, 1]], later)):
+        dtype = "float32" if gain < 1 else "uint8" if gain == 1 else "uint16"
+        write_raster(tmp_path / name / "a.tif", values.astype(dtype) * gain)
+    inputs = open_dataset("change", tmp_path).train[0].read().inputs
+    assert np.abs(inputs["before"].astype(int) - inputs["image"]).mean() < 3
+
+
+def test_heights_for_all_tiles_may_miss_the_first(tmp_path):
+    values = np.float32(town(64, 1)[1] * 5)
+    ndsm = write_raster(tmp_path / "ndsm.tif", values, transform=north_up(west=WEST + 100))
+    dataset = open_dataset("buildings", tiles(tmp_path / "d", 2, ".tif"), heights=Heights(ndsm))
+    assert max(each.read().inputs["height"].max() for each in dataset.train) == 5

@@ -28,8 +28,8 @@ def test_no_ground_of_overlapping_tiles_is_lost_or_in_both_parts(tmp_path, strid
     scene = Grid(TRANSFORM, SIZE, SIZE, dataset.train[0].grid.crs)
     taught, scored = (times_labelled(each, scene) > 0 for each in (dataset.train, dataset.val))
     assert (taught != scored).all()
-    assert taught.mean() > 0.5
-    assert counted(dataset.train).all()
+    train, val = counted(dataset.train), counted(dataset.val)
+    assert val / (train + val) == pytest.approx(0.15, abs=0.05)
 
 
 def test_a_given_split_that_shares_ground_gets_a_note(tmp_path):

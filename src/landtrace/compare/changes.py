@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import cv2
@@ -13,6 +13,7 @@ import landtrace
 from landtrace.compare import dates
 from landtrace.compare.dates import Change, Code, Date, Evidence
 from landtrace.compare.heights import height_change
+from landtrace.compare.hidden import cloud_detail
 from landtrace.predict.run import Prediction
 from landtrace.predict.store import BlockLayer, store
 from landtrace.predict.work import Work
@@ -111,7 +112,14 @@ class Observation:
         """The date on a grid, and where its probabilities are valid."""
         found = self.buildings.read(grid) if self.buildings else Patch.empty(grid.shape, 2, "u1")
         building, edge = cv2.split(found.values)
-        return Date(building, edge, lambda: self.gray.read(grid).values[..., 0]), found.valid
+        date = Date(
+            building, edge, lambda: self.gray.read(grid).values[..., 0], lambda: self._smooth
+        )
+        return date, found.valid
+
+    @cached_property
+    def _smooth(self) -> float:
+        return cloud_detail(self.gray, self.gray)
 
 
 @dataclass(frozen=True)

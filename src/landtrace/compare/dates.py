@@ -46,6 +46,7 @@ class Date:
     building: np.ndarray
     edge: np.ndarray
     read_picture: Callable[[], np.ndarray]
+    cloud_detail: Callable[[], float]
 
     @cached_property
     def picture(self) -> np.ndarray:
@@ -141,27 +142,32 @@ def _only_on(
     parts = Components(without_slivers(standing, PART_WIDTH / evidence.metres))
     for _, part in parts.regions(parts.pixels >= least):
         found.append((part.grown(1, missing), Code.ALTERED, CERTAIN_OF_PART))
+    rise = evidence.rise
+    gain = rise if rise is None or code == Code.NEW else -rise
     return [
         Change(region, kind, certainty, strength)
         for region, kind, needed in found
-        if (certainty := _certainty(region, own, other, evidence.rise, needed)) >= needed
+        if (certainty := _certainty(region, own, other, gain, needed)) >= needed
     ]
 
 
 def _certainty(
-    region: Region, own: Date, other: Date, rise: np.ndarray | None, needed: float
+    region: Region, own: Date, other: Date, gain: np.ndarray | None, needed: float
 ) -> float:
-    """How sure it is that the roof which `own` shows in the region is not there on `other`."""
+    """How sure it is that the roof which `own` shows in the region is not there on `other`.
+
+    `gain` is the metres by which `own` is higher.
+    """
     contrast = float(region.of(own.building).mean() - region.of(other.building).mean()) / 255
-    moved = np.abs(region.of(rise)) if rise is not None else np.array([np.nan])
-    if contrast < needed or np.mean(moved < LEVEL) > 0.75:
+    moved = region.of(gain) if gain is not None else np.array([np.nan])
+    if contrast < needed or np.mean(np.abs(moved) < LEVEL) > 0.75:
         return 0.0
     rim = Region(region.box, widen(region.mask, 1) & widen(~region.mask, 1))
     if rim.of(own.edge).sum() < 255 * OUTLINED * rim.pixels:
         return 0.0
     if is_blank(region, other.picture) and not is_blank(region, own.picture):
         return 0.0
-    if is_veiled(region, other.picture):
+    if is_veiled(region, other.picture, other.cloud_detail()):
         return 0.0
     alike = likeness(region, own.picture, other.picture)
     certainty = contrast * min(max((ALIKE - alike) / (ALIKE - UNRELATED), 0), 1)

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import shapely
 from rasterio.windows import Window
 from shapely.affinity import translate
 
-from landtrace.compare.hidden import is_blank, is_veiled
+from landtrace.compare.hidden import cloud_detail, is_blank, is_veiled
 from landtrace.compare.regions import ROOM, Region
 from landtrace.compare.shelf import Shapes, surroundings, window_around
 from landtrace.scene.coregister import brightness
@@ -80,7 +81,11 @@ class Witness:
         within = shape.point_on_surface()  # a sliver may hold no pixel's centre
         mask[int(within.y), int(within.x)] = True
         region = Region(np.s_[:, :], mask)
-        return is_blank(region, gray) or is_veiled(region, gray)
+        return is_blank(region, gray) or is_veiled(region, gray, self._smooth)
+
+    @cached_property
+    def _smooth(self) -> float:
+        return cloud_detail(self.image, self.probabilities)
 
     def _verdict(
         self, polygon: shapely.Geometry, row: int, support: float, metres: float, seen: float

@@ -112,10 +112,17 @@ class Overlay:
         if not self._is_cleared(outline, self.roofs.polygons[self._roof[pairs]]):
             return False
         number, polygon = int(self.roofs.numbers[roof]), self.roofs.polygons[roof]
-        found.altered[row] = number, None if split else polygon
+        found.altered[row] = number, None if split else self._redrawn(outline, polygon)
         if split:
             found.additions.append(Addition(number, polygon, "split", (row,)))
         return True
+
+    def _redrawn(self, footprint: shapely.Geometry, roof: shapely.Geometry) -> shapely.Geometry:
+        """The roof, with the footprint's other parts, such as a garage, unless they are gone."""
+        parts = shapely.get_parts(footprint)
+        others = parts[shapely.area(shapely.intersection(parts, roof)) < 0.15 * shapely.area(parts)]
+        standing = [part for part in others if not self._is_cleared(part, np.array([roof]))]
+        return shapely.union_all([roof, *standing]) if standing else roof
 
     def _is_cleared(self, footprint: shapely.Geometry, roofs: np.ndarray) -> bool:
         """Whether the part of a footprint that no roof covers is surely open ground."""
@@ -140,7 +147,8 @@ class Overlay:
             return
         parts = self._unmapped(polygon, self.footprints.polygons[self._footprint[pairs]])
         if len(rows) == 1 and self._extends(parts, pairs) and self._is_one(parts, covered[0]):
-            found.altered[rows[0]] = number, polygon
+            outline = self.footprints.polygons[covered[0]]
+            found.altered[rows[0]] = number, self._redrawn(outline, polygon)
         else:
             relation = "merge" if rows else None
             found.additions += [Addition(number, part, relation, rows) for part in parts]

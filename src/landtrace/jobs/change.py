@@ -15,8 +15,8 @@ from landtrace import wording
 from landtrace.compare import pair
 from landtrace.compare.pair import Comparison, Settings
 from landtrace.errors import InputError
-from landtrace.jobs.change_inputs import Inputs, open_inputs
-from landtrace.jobs.image_notes import image_notes
+from landtrace.jobs.change_inputs import Inputs, open_inputs, surface_notes
+from landtrace.jobs.image_notes import blank_notes, image_notes
 from landtrace.jobs.inputs import open_model_for, sized_like_training
 from landtrace.jobs.mapping import MapJob, MapResult, Predicted
 from landtrace.jobs.options import Options, SharedOptions, check_outline_options
@@ -137,7 +137,12 @@ class _Run:
     def write_scene(self, inputs: Inputs, square: bool) -> None:
         job = self.base.job
         found = self._compare("", inputs)
-        if not found.shares_ground() and job.options.aoi is None:
+        if not found.shares_ground():
+            if job.options.aoi is not None:
+                raise InputError(
+                    f"{' and '.join(list(inputs.names.values())[:2])} share no valid ground inside "
+                    "--aoi. Give an area that both dates show."
+                )
             raise pair.apart(found.scene.before or found.scene.image, found.scene.image)
         if job.raster:
             self._write_raster("", job.raster, found, shown=True)
@@ -211,7 +216,8 @@ class _Run:
             job.protect([*scene.paths, *(p for dsm in surfaces or () for p in dsm.paths)])
             for image in images:
                 self.base.notes += image_notes(image, job.options, model)
-            self.base.notes += [note for dsm in surfaces or () for note in dsm.notes]
+                self.base.notes += blank_notes(Scene(image, aoi=scene.aoi), job.options, image.name)
+            self.base.notes += surface_notes(*surfaces, scene.grid) if surfaces else []
         self.resolution = scene.working_grid(model.card.pixel_size_m).resolution
         shift = self.fields[stem] = pair.register(scene, job.work)
         scene = pair.moved(scene, shift)

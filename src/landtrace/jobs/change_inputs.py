@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from landtrace.compare.heights import height_change
 from landtrace.errors import InputError
 from landtrace.jobs.inputs import declared_for_batch, imagery_for
 from landtrace.jobs.options import Options
 from landtrace.model.folder import Model
 from landtrace.scene.grid import Grid
 from landtrace.scene.height import Heights, in_unit, open_surface
-from landtrace.scene.height_checks import sample, without_fills
+from landtrace.scene.height_checks import check_same_unit, sample, without_fills
 from landtrace.scene.imagery import Imagery, open_imagery
 from landtrace.scene.source import Declared, batch_files, display_name
 from landtrace.scene.surface import Surface
@@ -65,13 +68,13 @@ class Inputs:
             return None
         paths = self.before.dsm, self.after.dsm
         opened = [open_surface(path, None, options.declared, over) for path in paths]
-        earlier, later = (
-            without_fills(each, sample(each, over)) for each in in_unit(opened, options.height_unit)
-        )
+        samples = [(each, sample(each, over)) for each in in_unit(opened, options.height_unit)]
+        earlier, later = (without_fills(*each) for each in samples)
         if not earlier.grid.overlaps(later.grid):
             raise InputError(
                 f"{earlier.name} and {later.name} do not overlap. Give two DSMs of the same place."
             )
+        check_same_unit(earlier, later, samples[1][1])
         return earlier, later
 
 
@@ -109,3 +112,19 @@ def open_inputs(
         )
     first, second = inputs.before.tiles(earlier, model), inputs.after.tiles(later, model)
     return inputs, {stem: Inputs(first[stem], second[stem]) for stem in later}
+
+
+def surface_notes(earlier: Surface, later: Surface, over: Grid) -> list[str]:
+    """The DSMs' own notes, and one if they are the same or have little in common."""
+    notes = earlier.notes + later.notes
+    if earlier.fingerprint == later.fingerprint:
+        return [*notes, f"{later.name} is the DSM of both dates, so no building can have changed."]
+    grids = (grid for grid, _ in sample(later, over))
+    found = (height_change(earlier.read(g), later.read(g), np.zeros(g.shape, bool)) for g in grids)
+    moved = np.abs(np.concatenate([[], *(rise[np.isfinite(rise)] for rise, _ in found)]))
+    if len(moved) and (alike := np.mean(moved < 1)) < 0.5:
+        notes.append(
+            f"{earlier.name} and {later.name} agree to a metre on only {alike:.0%} of a sample, so "
+            "changes in height are doubtful. Both must be DSMs, or both heights above ground."
+        )
+    return notes

@@ -36,7 +36,7 @@ def image_notes(image: Layer, options: Options, model: Model | None = None) -> l
     return notes
 
 
-def blank_notes(scene: Scene, options: Options) -> list[str]:
+def blank_notes(scene: Scene, options: Options, name: str = "the image") -> list[str]:
     """The note for a black or white collar that the file does not declare, from a few spots."""
     if options.nodata is not None:
         return []
@@ -48,7 +48,7 @@ def blank_notes(scene: Scene, options: Options) -> list[str]:
     for colour, value in (("black", 0), ("white", 255)):
         if (blank := sum(np.all(spot == value) for spot in seen)) > 1:
             notes.append(
-                f"Roughly {blank / len(seen):.0%} of the image is pure {colour}, and is taken as "
+                f"Roughly {blank / len(seen):.0%} of {name} is pure {colour}, and is taken as "
                 f"ground. If it is not, give its value, such as --nodata {value}."
             )
     return notes

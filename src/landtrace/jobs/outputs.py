@@ -33,6 +33,7 @@ class Job:
     options: Options
     work: Work
     output: Path
+    maps_classes: bool
     raster: Path | None = None
     vector: Path | None = None
     report: Path | None = None
@@ -74,9 +75,8 @@ class Job:
         """Refuse to write over any of these files, or to add rasters to any of these folders."""
         taken = {_identity(path): path for path in self._replaced()}
         # A class raster among sheets is known by its palette. These would not be.
-        mistakable = [
-            self._finals[p] for p in (*list(self.tiles.values())[:1], self.probability) if p
-        ]
+        plain = self.probability, None if self.maps_classes else self.raster
+        mistakable = [self._finals[p] for p in (*list(self.tiles.values())[:1], *plain) if p]
         raster_folders = {_identity(final.parent): final for final in mistakable}
         for path in inputs:
             if not isinstance(path, str | Path) or (identity := _identity(path)) is None:
@@ -161,7 +161,7 @@ def open_job(
         home = stack.enter_context(claim(path))
         scratch = stack.enter_context(work_folder(path, home, options.workdir, holds_blocks))
         with _start_work(scratch, options) as work:
-            job = Job(options, work, path)
+            job = Job(options, work, path, maps_classes=vectors)
             folder = path if "report" in names else path.parent
             for role, file_name in names.items():
                 setattr(job, role, job._stage(folder / file_name, home))

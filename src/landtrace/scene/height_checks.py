@@ -131,3 +131,19 @@ def check_pair(dsm: Surface, dtm: Surface, samples: Samples) -> None:
             f"{dsm.name} is everywhere {lowest:.0f} m or more above {dtm.name}, so their units or "
             "vertical datums differ. Convert one, or leave out the DTM to estimate the ground."
         )
+
+
+def check_same_unit(earlier: Surface, later: Surface, samples: Samples) -> None:
+    """Refuse two surfaces of which one is the other in feet. The samples are of the later."""
+    pairs = [np.stack([read_metres(earlier, grid), z]).reshape(2, -1) for grid, z in samples]
+    both = np.hstack([np.empty((2, 0)), *pairs])
+    both = both[:, np.isfinite(both).all(axis=0)]
+    if both.shape[1] < _FEWEST_CELLS:
+        return
+    sizes = np.array([np.median(both, axis=1), both.std(axis=1)])
+    for surface, (own, other) in ((earlier, sizes.T), (later, sizes.T[::-1])):
+        if abs(other[0]) > 2 and np.allclose(own * 0.3048, other, rtol=np.array([0.03, 0.3])):
+            raise InputError(
+                f"{surface.name} seems to be in feet: its heights are 3.28 times the other date's. "
+                "Declare each file's unit, as with `gdal_edit -units ft`, or convert one."
+            )

@@ -223,10 +223,12 @@ def _mask(values: list[Value], rules: Rules) -> Legend:
 
 
 def is_land_cover(names: Iterable[str]) -> bool:
-    """Whether classes of these names are kinds of ground, and not all kinds of building."""
+    """Whether these are buildings among kinds of ground, and not kinds of building."""
     names = {folded(name) for name in names} - {"", *_NOTHING}
-    ground = sum(usual_kind(name) not in (None, "building") for name in names)
-    return ground >= (max(2, len(names) / 2) if names.isdisjoint(_BUILDING) else 1)
+    kinds = [usual_kind(name) for name in names]
+    ground = sum(kind not in (None, "building") for kind in kinds)
+    least = max(2, len(names) / 2) if names.isdisjoint(_BUILDING) else 1
+    return "building" in kinds and ground >= least
 
 
 def _name(value: Value) -> str:
@@ -238,8 +240,11 @@ def _drawn_marks(values: list[Value], classes: list[LandClass], rules: Rules) ->
     values, notes = [value for value in values if value.text != "not_seen"], []
     if rules.task == "buildings" and is_land_cover(map(_name, values)):
         marked = [value for value in values if usual_kind(_name(value)) == "building"]
-        names = ", ".join(map(_name, marked)) or "none"
-        notes.append(f"The classes are land cover. Of them, these are buildings: {names}.")
+        names = ", ".join(map(_name, marked))
+        notes.append(
+            f"The classes are land cover, and only these are buildings: {names}. If every polygon "
+            "is a building, give the layer without that field."
+        )
     else:
         drawn = (value for value in values if _name(value) not in _NOTHING)
         marked = [value for value in drawn if value.look.code != 0 or _name(value) in _BUILDING]

@@ -19,13 +19,15 @@ _USUAL = {
     "#edc948": "crop|cropland|farmland|arable|agriculture",
     "#8cd17d": "grass|grassland|meadow|pasture|lawn|vegetation",
 }
+_QUALIFIERS = "low|high|dense|open|up|area|surface|land|ground|body|bodies|cover"
 
 
 def with_usual_colours(classes: Sequence[LandClass]) -> list[LandClass]:
     """The classes with water in blue, trees in green and so on. The user's colours stay."""
     own = {n: each.color for n, each in enumerate(classes) if each.color != default_color(n)}
     for position, each in enumerate(classes):
-        if (colour := _usual_colour(each.name)) and colour not in own.values():
+        usual = (c for c, words in _USUAL.items() if re.search(rf"\b({words})s?\b", _words(each)))
+        if (colour := next(usual, None)) and colour not in own.values():
             own.setdefault(position, colour)
     taken = {*own.values(), *(each.color for each in classes)}
     spare = (colour for colour in map(default_color, count()) if colour not in taken)
@@ -38,11 +40,13 @@ def with_usual_colours(classes: Sequence[LandClass]) -> list[LandClass]:
 
 
 def usual_kind(name: str) -> str | None:
-    """The first word of the group that a class's name belongs to, such as `water` for a lake."""
-    colour = _usual_colour(name)
-    return colour and _USUAL[colour].partition("|")[0]
+    """The group that all of a name is in: `water` for a lake, but not for a water tower."""
+    name = " ".join(
+        re.sub(rf"-|\b({_QUALIFIERS})s?\b", " ", name.lower().replace("_", " ")).split()
+    )
+    groups = (words for words in _USUAL.values() if re.fullmatch(rf"(({words})s? ?)+", name))
+    return next((words.partition("|")[0] for words in groups), None)
 
 
-def _usual_colour(name: str) -> str | None:
-    name = name.lower().replace("_", " ")
-    return next((c for c, words in _USUAL.items() if re.search(rf"\b({words})s?\b", name)), None)
+def _words(land_class: LandClass) -> str:
+    return land_class.name.lower().replace("_", " ")

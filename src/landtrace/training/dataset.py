@@ -15,7 +15,7 @@ from landtrace.progress import task as progress
 from landtrace.scene.aoi import AoiValue
 from landtrace.scene.classes import LandClass
 from landtrace.scene.features import is_vector
-from landtrace.scene.height import Heights
+from landtrace.scene.height import AboveGround, Heights
 from landtrace.scene.imagery import with_shared_range
 from landtrace.scene.label_vectors import DrawnKeys
 from landtrace.scene.labels import Labels, Tally, with_legend
@@ -37,7 +37,6 @@ __all__ = ["Dataset", "Example", "Labelled", "open_dataset"]
 FINEST_FOR_BUILDINGS_M = 0.3
 # With this many tiles, whole tiles are held out. With fewer pieces of ground, cells are cut finer.
 _ENOUGH_TILES, _ENOUGH_PIECES = 12, 40
-_FEWEST_PLACES = 4
 _SMALLEST_PIECE = 32
 _THREADS = 4
 
@@ -99,6 +98,8 @@ def open_dataset(
     request = Request(task, declared, bands, class_field, labelled_area, aoi, heights.unit, known)
     sources, notes = _within_mapped_area(open_sources(splits, request, bool(layout)), task)
     notes += _layout_notes(layout, sources) if layout else []
+    if isinstance(height := sources[0].scene.height, AboveGround):
+        notes += height.top.notes
 
     metres = pixel_size_m or _own_resolution(sources, task)
     cells = _survey(sources, metres, seed)
@@ -289,15 +290,14 @@ def _examples(
 
 def _units(parts: dict[Cell, list[Cell]]) -> list[list[Cell]]:
     """The pieces of ground that are held out or not as a whole. Small scenes are cut in `parts`."""
+    cells = list(parts)
+    if overlaps.have_places(cells) and any(overlaps.overlapping(cells, cells)):
+        return overlaps.by_place(parts)
     by_source = defaultdict(list)
     for cell in parts:
         by_source[cell.source].append(cell)
     if len(by_source) >= _ENOUGH_TILES:
-        tiles, cells = list(by_source.values()), list(parts)
-        if overlaps.have_places(cells) and any(overlaps.overlapping(cells, cells)):
-            places = overlaps.by_place(tiles)
-            return places if len(places) >= _FEWEST_PLACES else tiles
-        return tiles
+        return list(by_source.values())
     if len(parts) < _ENOUGH_PIECES:
         ground = sum(cell.window.width * cell.window.height for cell in parts)
         side = max(_SMALLEST_PIECE, math.sqrt(ground / _ENOUGH_PIECES))

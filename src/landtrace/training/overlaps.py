@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise, product
 
 import numpy as np
 from rasterio.windows import Window
@@ -13,7 +14,7 @@ from landtrace.training.cells import Cell, survey
 
 # Neighbours on other grids seem to share up to this many pixels.
 _SLIVER = 2
-_PLACES = 40
+_SQUARES, _SMALLEST_SQUARE = 40, 32
 
 
 def have_places(cells: Sequence[Cell]) -> bool:
@@ -40,17 +41,42 @@ def overlapping(
             yield cell, wide
 
 
-def by_place(tiles: list[list[Cell]]) -> list[list[Cell]]:
-    """The tiles' cells in squares of ground, so that a held-out square has few neighbours."""
-    frame = tiles[0][0].grid
-    boxes = np.array([frame.window_of(cells[0].grid).flatten() for cells in tiles])
+def by_place(parts: dict[Cell, list[Cell]]) -> list[list[Cell]]:
+    """Cut the cells along squares of ground in `parts`, and give the pieces of each square."""
+    frame = next(iter(parts)).grid
+    boxes = np.array([frame.window_of(_ground(cell)).flatten() for cell in parts])
     size = np.median(boxes[:, 2:], axis=0)
-    covered = len(np.unique(boxes[:, :2] // size, axis=0))
-    side = size * max(1, math.sqrt(covered / _PLACES))
-    places: dict[tuple[float, ...], list[Cell]] = defaultdict(list)
-    for cells, place in zip(tiles, (boxes[:, :2] // side).tolist(), strict=True):
-        places[*place] += cells
-    return list(places.values())
+    ground = len(np.unique(boxes[:, :2] // size, axis=0)) * size.prod()
+    side = max(_SMALLEST_SQUARE, round(math.sqrt(ground / _SQUARES)))
+    squares: dict[tuple[int, int], list[Cell]] = defaultdict(list)
+    for cell, (left, top, width, height) in zip(parts, boxes.tolist(), strict=True):
+        starts = product(
+            range(left // side * side, left + width, side),
+            range(top // side * side, top + height, side),
+        )
+        corners = [cell.grid.window_of(frame.window(Window(x, y, side, side))) for x, y in starts]
+        parts[cell] = _cut_at(cell, corners)
+        for part in parts[cell]:
+            box = frame.window_of(_ground(part))
+            middle = box.col_off + box.width // 2, box.row_off + box.height // 2
+            squares[middle[0] // side, middle[1] // side].append(part)
+    return list(squares.values())
+
+
+def _cut_at(cell: Cell, windows: list[Window]) -> list[Cell]:
+    """The labelled pieces of a cell, cut where any of these windows of its grid starts."""
+    rows, columns = (
+        sorted({low, high, *(each for each in starts if low < each < high)})
+        for (low, high), starts in zip(
+            cell.window.toranges(),
+            zip(*((each.row_off, each.col_off) for each in windows), strict=True),
+            strict=True,
+        )
+    )
+    if len(rows) == len(columns) == 2:
+        return [cell]
+    spans = product(pairwise(rows), pairwise(columns))
+    return _surveyed(cell, (Window.from_slices(*span) for span in spans))
 
 
 def without(cell: Cell, taken: list[Window]) -> list[Cell]:
@@ -62,7 +88,11 @@ def without(cell: Cell, taken: list[Window]) -> list[Cell]:
         rest = [piece for window in rest for piece in _around(hole, window)]
     left, top = cell.window.col_off, cell.window.row_off
     moved = (Window(left + w.col_off, top + w.row_off, w.width, w.height) for w in rest)
-    return list(filter(None, (survey(cell.source, cell.grid, window) for window in moved)))
+    return _surveyed(cell, moved)
+
+
+def _surveyed(cell: Cell, windows: Iterable[Window]) -> list[Cell]:
+    return list(filter(None, (survey(cell.source, cell.grid, window) for window in windows)))
 
 
 def _ground(cell: Cell) -> Grid:

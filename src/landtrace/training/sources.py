@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,13 @@ from landtrace.scene.classes import LandClass
 from landtrace.scene.features import is_vector
 from landtrace.scene.grid import Grid
 from landtrace.scene.height import Heights, open_heights
-from landtrace.scene.imagery import Imagery, open_imagery
+from landtrace.scene.imagery import Imagery, open_imagery, with_shared_range
 from landtrace.scene.label_rasters import RasterKeys, open_raster_keys
 from landtrace.scene.label_vectors import DrawnKeys, open_drawn, read_area
 from landtrace.scene.labels import Labels
 from landtrace.scene.region import Region
 from landtrace.scene.scene import Scene
-from landtrace.scene.source import Declared
+from landtrace.scene.source import Declared, raster_files
 from landtrace.training.layouts import HEIGHT_ROLES, Tile
 from landtrace.training.partners import Partners
 
@@ -55,9 +56,14 @@ def open_sources(splits: dict[str, list[Tile]], request: Request, are_tiles: boo
     """Open every file's header, so that a missing or ill-fitting partner is found at once."""
     tiles = [(split, tile) for split, group in splits.items() for tile in group]
     first = _open_image(tiles[0][1].image, request)
-    request = replace(request, bands=first.bands)
+    request = replace(request, bands=request.bands or _shared_bands(first, tiles[0][1], request))
+    first = (
+        _open_image(tiles[0][1].image, request)
+        if list(first.bands) != list(request.bands or ())
+        else first
+    )
     images = [first, *(_open_image(tile.image, request) for _, tile in tiles[1:])]
-    opener = _Opener(request, images, are_tiles)
+    opener = _Opener(request, _for_earlier_date(splits["train"], request), images, are_tiles)
     sources = [
         opener.source(tile, image, split)
         for (split, tile), image in zip(tiles, images, strict=True)
@@ -76,23 +82,50 @@ def _open_image(path: str | Path, request: Request) -> Imagery:
     return open_imagery(path, request.declared, request.bands, accepts_gray=gray)
 
 
+def _shared_bands(image: Imagery, tile: Tile, request: Request) -> Sequence[str]:
+    """The image's bands, less those that an earlier date lacks."""
+    if "before" not in tile.partners.keys() - tile.shared:
+        return image.bands
+    earlier = _open_image(tile.partners["before"], request).bands
+    return [band for band in image.bands if band in earlier] or image.bands
+
+
+def _for_earlier_date(tiles: list[Tile], request: Request) -> Request:
+    """The earlier date is read as `change` will: in the later one's range, if it has its units."""
+    given = dict.fromkeys(
+        Path(tile.partners["before"]) for tile in tiles if "before" in tile.partners
+    )
+    files = [file for path in given for file in (raster_files(path) if path.is_dir() else [path])]
+    declared, tone = request.declared, request.declared.shared_tone
+    declared = replace(
+        declared, shared_tone=None, trained_range=tone.extremes if tone else declared.trained_range
+    )
+    return replace(request, declared=with_shared_range(files, declared, request.bands))
+
+
 class _Opener:
     """Opens what goes with each image. A file or folder that serves many is opened once."""
 
-    def __init__(self, request: Request, images: list[Imagery], are_tiles: bool) -> None:
-        self.request, self.are_tiles = request, are_tiles
+    def __init__(
+        self, request: Request, earlier: Request, images: list[Imagery], are_tiles: bool
+    ) -> None:
+        self.request, self.earlier, self.are_tiles = request, earlier, are_tiles
+        self.grids = [image.grid for image in images]
         self.partners = Partners(request.declared) if are_tiles else None
         self.sheets = [sheet for image in images for sheet in image.footprints()]
         self.aoi = None
         if request.aoi is not None and self.sheets:
-            grid = images[0].grid
-            around = grid.window(union(*(grid.window_of(image.grid) for image in images)))
-            self.aoi = open_aoi(request.aoi, around)
+            self.aoi = open_aoi(request.aoi, self._around)
             self.sheets = _clipped(self.sheets, self.aoi) if self.aoi else self.sheets
         self.area = None
         if request.labelled_area:
             self.area = read_area(request.labelled_area, self.sheets, request.declared.crs)
         self._opened: dict[tuple[str, ...], Any] = {}
+
+    @cached_property
+    def _around(self) -> Grid:
+        """The box around all the images."""
+        return self.grids[0].window(union(*map(self.grids[0].window_of, self.grids)))
 
     def source(self, tile: Tile, image: Imagery, split: str) -> Source:
         """The image with all its partners."""
@@ -102,13 +135,15 @@ class _Opener:
         before = height = None
         if "before" in paths:
             before = self._once(
-                lambda: _open_image(paths["before"], request), "before", paths["before"]
+                lambda: _open_image(paths["before"], self.earlier), "before", paths["before"]
             )
         if files := {role: paths[role] for role in HEIGHT_ROLES if role in paths}:
             heights = Heights(**files, unit=request.height_unit)
-            height = self._once(
-                lambda: open_heights(heights, image.grid, request.declared), heights
+            serves_all = all(
+                role in tile.shared and files[role] == tile.partners[role] for role in files
             )
+            over = self._around if serves_all and self.are_tiles else image.grid
+            height = self._once(lambda: open_heights(heights, over, request.declared), heights)
         sheets = self.sheets if "label" in tile.shared else image.footprints()
         keys = self._once(lambda: self._keys(paths["label"], sheets), "label", paths["label"])
         if isinstance(keys, RasterKeys):
