@@ -13,6 +13,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import numpy as np
+import rasterio
 from height_accuracy import put_on_a_slope
 
 import landtrace
@@ -20,6 +22,8 @@ from landtrace.model.folder import open_model
 
 QUIET = {"quiet": True, "overwrite": True}
 LEFT_OUT = {"nairobi": "sheets", "brazil": "sheets", "atlanta": "pan_uint16.tif"}
+# The parts of a photograph from orbit that show nothing else.
+SEA_AND_CLOUD = np.s_[:250, :330], np.s_[430:, 650:900], np.s_[250:400, 860:]
 
 
 def tiles_iou(data, folder, model, pixel_size=0.3):
@@ -37,6 +41,11 @@ def bundled(arguments):
         landtrace.buildings(town / imagery, folder / "town.tif", model=model, **QUIET)
         found = landtrace.evaluate(folder / "town.tif", town / "footprints.geojson", quiet=True)
         print(f"| {name} | {found.iou:.3f} |")
+    photo = data / "odd" / "389225main_sw_1965_1024.jpg"
+    landtrace.buildings(photo, folder / "sea.tif", model=model, pixel_size=0.3, **QUIET)
+    with rasterio.open(folder / "sea.tif") as mapped:
+        sea = np.concatenate([mapped.read(1)[part].ravel() for part in SEA_AND_CLOUD])
+    print(f"| sea and cloud, taken for roofs | {sea.mean():.1%} |")
 
 
 def trained(arguments, name, task, data, **settings):
