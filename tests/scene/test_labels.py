@@ -362,3 +362,9 @@ def test_a_labelled_area_may_be_in_a_picture_s_own_coordinates(tmp_path):
     mask = stripes(tmp_path, [0, 1, 1, 1], name="a.png", crs=None)
     labels = open_labels(mask, "buildings", over=plain, labelled_area=area)
     assert codes(labels)[0, ::32].tolist() == [0, 1, -1, -1]
+
+
+def test_several_black_codes_under_a_white_zero_are_refused_by_their_values(tmp_path):
+    colormap = {0: (255, 255, 255), 1: (0, 0, 0), 2: (0, 0, 0)}
+    with pytest.raises(InputError, match="has the values 0, 1, 2"):
+        open_labels(stripes(tmp_path, [0, 1, 2, 0], colormap=colormap), "buildings")

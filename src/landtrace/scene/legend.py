@@ -205,7 +205,10 @@ def _mask(values: list[Value], rules: Rules) -> Legend:
     if rules.task == "buildings" and named and named != marked:
         unnamed = [v for v in values if v not in marked and not v.look.name]
         return Legend(classes, {v.key: int(v in named) for v in values if v not in unnamed})
-    if {(v in marked, v.look.name, v.look.color) for v in values} == _WHITE_FIRST:
+    if (
+        len(values) == 2
+        and {(v in marked, v.look.name, v.look.color) for v in values} == _WHITE_FIRST
+    ):
         return _rarer_marks(values, classes, rules)
     has_zero = len(marked) < len(values) or any(value.look.name for value in marked)
     if len(marked) <= 1 or (rules.task == "change" and codes <= {1, 2, 3, 4} and has_zero):
