@@ -140,8 +140,8 @@ class _Run:
         if not found.shares_ground():
             if job.options.aoi is not None:
                 raise InputError(
-                    f"{' and '.join(list(inputs.names.values())[:2])} share no valid ground inside "
-                    "--aoi. Give an area that both dates show."
+                    f"{inputs.names['Before']} and {inputs.names['After']} share no valid ground "
+                    "inside --aoi. Give an area that both dates show."
                 )
             raise pair.apart(found.scene.before or found.scene.image, found.scene.image)
         if job.raster:

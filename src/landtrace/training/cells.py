@@ -20,6 +20,8 @@ LARGEST_TILE = 1024
 # A smaller piece of ground is read with this much around it, so that a network has context.
 _SMALLEST = 256
 _FEWEST_EMPTY_CELLS = 32
+# With fewer pieces of ground to hold out, cells are cut finer.
+ENOUGH_PIECES, _SMALLEST_PIECE = 40, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,10 +94,20 @@ def survey(source: Source, grid: Grid, window: Window) -> Cell | None:
     return Cell(source, grid, window, Tally.of(flat))
 
 
+def piece_side(ground: float) -> float:
+    """The side of the squares that cut so many pixels of ground into enough pieces."""
+    return max(_SMALLEST_PIECE, math.sqrt(ground / ENOUGH_PIECES))
+
+
 def pieces(cell: Cell, side: float) -> list[Cell]:
     """The labelled pieces of a cell that is cut into squares of about `side` pixels."""
     cuts = (max(1, round(span / side)) for span in (cell.window.height, cell.window.width))
-    found = (survey(cell.source, cell.grid, window) for window in _cut(cell.window, *cuts))
+    return surveyed(cell, _cut(cell.window, *cuts))
+
+
+def surveyed(cell: Cell, windows: Iterable[Window]) -> list[Cell]:
+    """Those of some windows of a cell's grid that have labels."""
+    found = (survey(cell.source, cell.grid, window) for window in windows)
     return [piece for piece in found if piece]
 
 

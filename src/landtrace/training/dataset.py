@@ -1,6 +1,5 @@
 """From a user's files to examples for training and validation."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,7 +24,15 @@ from landtrace.scene.source import Declared, batch_files, display_name, is_remot
 from landtrace.scene.usual_colours import with_usual_colours
 from landtrace.training import findings, overlaps
 from landtrace.training.benchmarks import find_benchmark, recognise
-from landtrace.training.cells import Cell, pieces, plan, survey, with_context
+from landtrace.training.cells import (
+    ENOUGH_PIECES,
+    Cell,
+    piece_side,
+    pieces,
+    plan,
+    survey,
+    with_context,
+)
 from landtrace.training.example import Example, Labelled
 from landtrace.training.layouts import HEIGHT_ROLES, Layout, Tile, files_by_stem, find_layout, pair
 from landtrace.training.mapped_area import mapped_area
@@ -35,9 +42,8 @@ from landtrace.training.split import VALIDATION_SHARE, hold_out
 __all__ = ["Dataset", "Example", "Labelled", "open_dataset"]
 
 FINEST_FOR_BUILDINGS_M = 0.3
-# With this many tiles, whole tiles are held out. With fewer pieces of ground, cells are cut finer.
-_ENOUGH_TILES, _ENOUGH_PIECES = 12, 40
-_SMALLEST_PIECE = 32
+# With this many tiles, whole tiles are held out.
+_ENOUGH_TILES = 12
 _THREADS = 4
 
 
@@ -298,8 +304,8 @@ def _units(parts: dict[Cell, list[Cell]]) -> list[list[Cell]]:
         by_source[cell.source].append(cell)
     if len(by_source) >= _ENOUGH_TILES:
         return list(by_source.values())
-    if len(parts) < _ENOUGH_PIECES:
+    if len(parts) < ENOUGH_PIECES:
         ground = sum(cell.window.width * cell.window.height for cell in parts)
-        side = max(_SMALLEST_PIECE, math.sqrt(ground / _ENOUGH_PIECES))
+        side = piece_side(ground)
         parts.update({cell: pieces(cell, side) for cell in parts})
     return [[part] for own in parts.values() for part in own]

@@ -136,7 +136,7 @@ def start_from_model(network: Network, card: ModelCard, base: Model) -> str:
     fitting = {
         name: tensor
         for name, tensor in weights.items()
-        if name in own.keys() - heads and tensor.shape == own[name].shape
+        if name in own and name not in heads and tensor.shape == own[name].shape
     }
     if not fitting:
         raise InputError(f"No weight of {base.folder} fits this network. Leave out --from.")

@@ -68,7 +68,7 @@ def find_layout(folder: Path, task: str, given: dict[str, Path | str]) -> Layout
         splits = {name: _tiles(path, task, given) for name, path in found.items() if path}
         return Layout(splits, _strays(tile for tiles in splits.values() for tile in tiles))
     if images := subfolder(folder, "image") or subfolder(folder, "after"):
-        if not raster_files(images) and subfolder(images, "train"):
+        if subfolder(images, "train") and not raster_files(images):
             names = (name for name in ("train", "val") if subfolder(images, name))
             splits = {name: _tiles(folder, task, given, name) for name in names}
             return Layout(splits, _strays(tile for tiles in splits.values() for tile in tiles))

@@ -1,8 +1,7 @@
 """Keeps validation ground out of training where tiles overlap, as exported chips often do."""
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
 
 import numpy as np
@@ -10,11 +9,10 @@ from rasterio.windows import Window
 
 from landtrace.scene.grid import Grid
 from landtrace.scene.layer import WindowIndex
-from landtrace.training.cells import Cell, survey
+from landtrace.training.cells import Cell, piece_side, surveyed
 
 # Neighbours on other grids seem to share up to this many pixels.
 _SLIVER = 2
-_SQUARES, _SMALLEST_SQUARE = 40, 32
 
 
 def have_places(cells: Sequence[Cell]) -> bool:
@@ -47,7 +45,7 @@ def by_place(parts: dict[Cell, list[Cell]]) -> list[list[Cell]]:
     boxes = np.array([frame.window_of(_ground(cell)).flatten() for cell in parts])
     size = np.median(boxes[:, 2:], axis=0)
     ground = len(np.unique(boxes[:, :2] // size, axis=0)) * size.prod()
-    side = max(_SMALLEST_SQUARE, round(math.sqrt(ground / _SQUARES)))
+    side = round(piece_side(ground))
     squares: dict[tuple[int, int], list[Cell]] = defaultdict(list)
     for cell, (left, top, width, height) in zip(parts, boxes.tolist(), strict=True):
         starts = product(
@@ -65,18 +63,13 @@ def by_place(parts: dict[Cell, list[Cell]]) -> list[list[Cell]]:
 
 def _cut_at(cell: Cell, windows: list[Window]) -> list[Cell]:
     """The labelled pieces of a cell, cut where any of these windows of its grid starts."""
-    rows, columns = (
-        sorted({low, high, *(each for each in starts if low < each < high)})
-        for (low, high), starts in zip(
-            cell.window.toranges(),
-            zip(*((each.row_off, each.col_off) for each in windows), strict=True),
-            strict=True,
-        )
-    )
+    (top, bottom), (left, right) = cell.window.toranges()
+    rows = sorted({top, bottom, *(w.row_off for w in windows if top < w.row_off < bottom)})
+    columns = sorted({left, right, *(w.col_off for w in windows if left < w.col_off < right)})
     if len(rows) == len(columns) == 2:
         return [cell]
     spans = product(pairwise(rows), pairwise(columns))
-    return _surveyed(cell, (Window.from_slices(*span) for span in spans))
+    return surveyed(cell, (Window.from_slices(*span) for span in spans))
 
 
 def without(cell: Cell, taken: list[Window]) -> list[Cell]:
@@ -88,11 +81,7 @@ def without(cell: Cell, taken: list[Window]) -> list[Cell]:
         rest = [piece for window in rest for piece in _around(hole, window)]
     left, top = cell.window.col_off, cell.window.row_off
     moved = (Window(left + w.col_off, top + w.row_off, w.width, w.height) for w in rest)
-    return _surveyed(cell, moved)
-
-
-def _surveyed(cell: Cell, windows: Iterable[Window]) -> list[Cell]:
-    return list(filter(None, (survey(cell.source, cell.grid, window) for window in windows)))
+    return surveyed(cell, moved)
 
 
 def _ground(cell: Cell) -> Grid:

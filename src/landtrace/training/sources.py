@@ -56,12 +56,10 @@ def open_sources(splits: dict[str, list[Tile]], request: Request, are_tiles: boo
     """Open every file's header, so that a missing or ill-fitting partner is found at once."""
     tiles = [(split, tile) for split, group in splits.items() for tile in group]
     first = _open_image(tiles[0][1].image, request)
-    request = replace(request, bands=request.bands or _shared_bands(first, tiles[0][1], request))
-    first = (
-        _open_image(tiles[0][1].image, request)
-        if list(first.bands) != list(request.bands or ())
-        else first
-    )
+    bands = request.bands or _shared_bands(first, tiles[0][1], request)
+    request = replace(request, bands=bands)
+    if len(bands) < len(first.bands):
+        first = _open_image(tiles[0][1].image, request)
     images = [first, *(_open_image(tile.image, request) for _, tile in tiles[1:])]
     opener = _Opener(request, _for_earlier_date(splits["train"], request), images, are_tiles)
     sources = [
