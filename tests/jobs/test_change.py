@@ -256,6 +256,19 @@ def test_surfaces_that_cannot_be_compared_are_named(run, tmp_path):
         against(write_raster(tmp_path / "feet.tif", hills / 0.3048))
 
 
+def test_swapped_surfaces_are_named(run, tmp_path):
+    def surface(name, lacking):
+        metres = np.full((SIZE, SIZE), 200, np.float32)
+        for roof in set(ROOFS) - {lacking}:
+            inside(metres, roof, 0)[:] += 5
+        return write_raster(tmp_path / name, metres)
+
+    earlier, later = surface("d0.tif", BUILT), surface("d1.tif", RAZED)
+
+    assert run(output="a.gpkg", dsm_before=earlier, dsm_after=later).notes == []
+    assert "swapped" in run(output="b.gpkg", dsm_before=later, dsm_after=earlier).notes[0]
+
+
 def test_ground_that_one_date_lacks_is_not_called_unchanged(run):
     with pytest.raises(InputError, match="no valid ground inside --aoi"):
         run(BEFORE[:, :200], aoi=outline((300, 0, 480, 480)).bounds)

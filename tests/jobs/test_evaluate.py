@@ -102,6 +102,25 @@ def test_ground_with_no_prediction_is_reported_with_what_it_would_cost(tmp_path)
     assert "OA would be 0.2500" in result.summary()
 
 
+@pytest.mark.parametrize("empty", ["a", "c"])
+def test_an_empty_geojson_tile_says_nothing_of_the_others_fields(tmp_path, empty):
+    roof = np.zeros((10, 40), np.uint8)
+    roof[:, :10] = 1
+    (tmp_path / "masks").mkdir()
+    for stem, mask in ((empty, 0 * roof), ("b", roof)):
+        write_raster(tmp_path / f"masks/{stem}.tif", mask, transform=north_up(1))
+    fields = {"status": ["unchanged", "demolished"], "kind": ["building", "background"]}
+    write_vector(tmp_path / "drawn/b.geojson", [box(0, 0), box(20, 0)], fields)
+    (tmp_path / f"drawn/{empty}.geojson").write_text('{"type":"FeatureCollection","features":[]}')
+    masks, drawn = tmp_path / "masks", tmp_path / "drawn"
+
+    assert evaluate(drawn, masks).iou == 1
+    for sides in ((drawn, masks), (masks, drawn)):
+        assert evaluate(*sides, class_field="kind", protocol="buildings").iou == 1
+        with pytest.raises(InputError, match="field 'knd'"):
+            evaluate(*sides, class_field="knd")
+
+
 def test_names_and_colours_find_their_codes(tmp_path):
     classes = [LandClass(7, "Wiese", "#11cc22"), LandClass(3, "étang", "#2233dd")]
     codes = np.full((10, 20), 7, np.uint8)

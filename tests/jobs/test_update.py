@@ -180,6 +180,11 @@ def test_small_cells_and_threads_give_the_same_rows(run, monkeypatch):
     ]
 
 
+def test_empty_geojson_which_names_no_fields_takes_the_id_field(run):
+    found = rows(run([], name="old.geojson", id_field="ref"))
+    assert [row["ref"] for row in found] == list(range(1, len(STANDING) + 1))
+
+
 def test_an_empty_layer_gets_every_building(run):
     assert [row["id"] for row in rows(run([], ROOFS[:3]))] == [1, 2, 3]
 

@@ -36,9 +36,9 @@ class OldLayer:
     def __init__(self, path: str | Path, id_field: str | None, crs: CRS | None) -> None:
         info = vector_info(path, [id_field] if id_field else [])
         self.name, self.crs = display_name(path), info.crs or crs
-        self._own_ids = find_id_field(info, id_field)
+        self._own_ids = None if info.bare else find_id_field(info, id_field)
         self._fid, self._read = info.fid_column, partial(iter_features, path, info=info)
-        self.id_field = self._own_ids or "id"
+        self.id_field = self._own_ids or id_field or "id"
         self.id_type: pa.DataType = pa.int64()
         self.count = 0
         self.notes: list[str] = []
@@ -72,7 +72,7 @@ class OldLayer:
         start = 0
         for batch in self._read(keep_fid=self._keeps_fid()):
             ids, outlines, findings = ledger.read(start, start + len(batch))
-            table = batch.table if self._own_ids else _with_ids(batch.table, ids)
+            table = batch.table if self._own_ids else _with_ids(batch.table, self.id_field, ids)
             redrawn, geometries = shapely.is_geometry(outlines), batch.geometries.copy()
             geometries[redrawn] = self._from_pixels(outlines[redrawn], grid)
             yield Features(geometries, self._joined(table, findings.select(fields)), self.crs)
@@ -161,9 +161,9 @@ def to_pixels(geometries: np.ndarray, crs: CRS | None, grid: Grid) -> np.ndarray
     return shapely.transform(geometries, lambda points: grid.to_pixels(points, crs))
 
 
-def _with_ids(table: pa.Table, ids: list[Id]) -> pa.Table:
+def _with_ids(table: pa.Table, field: str, ids: list[Id]) -> pa.Table:
     column = pa.array(ids, pa.int64())
-    return table.add_column(0, "id", column) if table.num_columns else pa.table({"id": column})
+    return table.add_column(0, field, column) if table.num_columns else pa.table({field: column})
 
 
 def _nullable(schema: pa.Schema) -> pa.Schema:

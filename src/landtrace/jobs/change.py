@@ -13,6 +13,7 @@ import numpy as np
 
 from landtrace import wording
 from landtrace.compare import pair
+from landtrace.compare.dates import STOREY
 from landtrace.compare.pair import Comparison, Settings
 from landtrace.errors import InputError
 from landtrace.jobs.change_inputs import Inputs, open_inputs, surface_notes
@@ -262,12 +263,16 @@ class _Run:
         from landtrace.report.objects import Objects
 
         counts = self.traced = Counter()
+        as_expected: Counter[bool] = Counter()
 
         def counted(batches: Iterator[Features]) -> Iterator[Features]:
             for batch in batches:
-                for row in batch.table.select(["status", "area_m2"]).to_pylist():
-                    counts[row["status"]] += 1
-                    self.traced_m2[row["status"]] += row["area_m2"]
+                for row in batch.table.to_pylist():
+                    status, rise = row["status"], row.get("height_change_m") or 0
+                    counts[status] += 1
+                    self.traced_m2[status] += row["area_m2"]
+                    if status in ("new", "demolished") and abs(rise) >= STOREY:
+                        as_expected[(rise > 0) == (status == "new")] += 1
                 yield batch
 
         job, self.objects = self.base.job, Objects(surest_first=True)
@@ -276,6 +281,11 @@ class _Run:
         batches = self.objects.watch(batches) if job.report else batches
         predicted = Predicted(found.scene, found.probability, None)
         self.base.write_vector(predicted, batches, status_style(CHANGE_CLASSES[1:]))
+        if as_expected[False] > 2 * as_expected[True] + 1:
+            self.base.notes.append(
+                f"{as_expected[False]:,} buildings are new where the surface fell, or demolished "
+                "where it rose. If the DSMs or the images are swapped, swap them back."
+            )
 
 
 @cache

@@ -103,7 +103,7 @@ def _sides(
     unlabelled = parse_ignore(ignore) + nodata
     true = Side(display_name(truth), [p.truth for p in pairs], declared, class_field, unlabelled)
     if class_field is not None and true.drawn:
-        vector_info(true.paths[0], [class_field])  # names the fields that it has instead
+        vector_info(true.typical[0], [class_field])  # names the fields that it has instead
     elif class_field is not None and predicted.class_field is None:
         raise InputError(
             f"Neither {predicted.name} nor {true.name} is a vector layer with the field "

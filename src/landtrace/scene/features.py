@@ -53,7 +53,7 @@ def is_vector(path: str | Path) -> bool:
 
 
 def vector_info(path: str | Path, columns: Sequence[str] = ()) -> VectorInfo:
-    """Describe a file's one polygon layer, and check that it has the `columns`."""
+    """Describe a file's one polygon layer, and check that it has the `columns`, or is bare."""
     if "://" not in str(path) and not Path(path).exists():
         raise InputError(f"{path}: no such file. Check the path.")
     with layer_files(path) as files, _reading(path):
@@ -62,7 +62,7 @@ def vector_info(path: str | Path, columns: Sequence[str] = ()) -> VectorInfo:
             if _is_parquet(path)
             else ogr_reader.describe(without_secrets(str(path)), files, columns)
         )
-    for column in columns:
+    for column in () if info.bare else columns:
         if column not in info.fields and column != info.fid_column:
             raise InputError(
                 f"{without_secrets(str(path))} has no field {column!r}. "

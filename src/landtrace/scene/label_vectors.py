@@ -101,10 +101,10 @@ def open_drawn(
     name = without_secrets(str(path))
     info = vector_info(path, [class_field] if class_field else [])
     _check_placeable(name, info, sheets)
-    field = class_field or _usual_field(path, task, info)
+    field = None if info.bare else class_field or _usual_field(path, task, info)
     reader = PolygonReader(sheets, crs)
     classes = _Classes(name, field, info.fields)
-    for batch in reader.batches(path, classes.columns):
+    for batch in reader.batches(path, info, classes.columns):
         keys = classes.keys(batch.table) if field else np.full(len(batch), _INSIDE)
         if task == "landcover":  # A polygon with no class must not hide the one beneath it.
             batch, keys = batch.take(keys != _NO_CLASS), keys[keys != _NO_CLASS]
@@ -139,15 +139,16 @@ def drawn_notes(layers: Iterable[DrawnKeys]) -> list[str]:
 
 def read_area(path: str | Path, sheets: Sequence[Grid], crs: CRS | str | None) -> Polygons:
     """The polygons that mark where labels are complete."""
-    _check_placeable(without_secrets(str(path)), vector_info(path), sheets)
+    name, info = without_secrets(str(path)), vector_info(path)
+    _check_placeable(name, info, sheets)
     reader = PolygonReader(sheets, crs)
-    for batch in reader.batches(path):
+    for batch in reader.batches(path, info):
         reader.add(batch.geometries, np.ones(len(batch)))
     area = reader.polygons()
     if not len(area):
         raise InputError(
-            f"{without_secrets(str(path))} has no polygon on the imagery. Give --labelled-area "
-            "polygons around the ground that is fully mapped, and check both files' CRS."
+            f"{name} has no polygon on the imagery. Give --labelled-area polygons "
+            "around the ground that is fully mapped, and check both files' CRS."
         )
     return area
 

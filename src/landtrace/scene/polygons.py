@@ -23,9 +23,9 @@ from landtrace.scene.features import (
     polygon_parts,
     repair,
     reproject,
-    vector_info,
 )
 from landtrace.scene.grid import Grid
+from landtrace.scene.vector_file import VectorInfo
 from landtrace.wording import without_secrets
 
 _RUN = 256  # Neighbouring polygons that share one box in the index
@@ -115,9 +115,10 @@ class PolygonReader:
         self._bounds = [np.empty((0, 4))]
         self._keys = [np.empty(0, np.int32)]
 
-    def batches(self, path: str | Path, columns: Sequence[str] = ()) -> Iterator[Features]:
+    def batches(
+        self, path: str | Path, info: VectorInfo, columns: Sequence[str] = ()
+    ) -> Iterator[Features]:
         """A file's rows on the sheets, repaired, in the CRS of the first file that was read."""
-        info = vector_info(path, columns)
         crs = info.crs or self.fallback_crs
         self.crs = self.crs or crs
         self.lacked_crs |= info.crs is None

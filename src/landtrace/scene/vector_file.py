@@ -32,6 +32,11 @@ class VectorInfo:
     member: int = 0
     """Which of a zip's files holds the layer."""
 
+    @property
+    def bare(self) -> bool:
+        """Whether it has neither rows nor fields. GeoJSON names its fields only in its rows."""
+        return not (self.count or self.fields)
+
 
 def suffix(path: str | Path) -> str:
     """The extension in lower case, also of a URL with a query."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import pyarrow.compute as pc
@@ -19,6 +20,7 @@ from landtrace.scene.labels import Labels, Tally, scan, with_legend
 from landtrace.scene.legend import Rules, folded
 from landtrace.scene.palettes import ISPRS_CLASSES, Look
 from landtrace.scene.source import Declared, open_raster
+from landtrace.scene.vector_file import VectorInfo
 from landtrace.score.protocols import PROTOCOLS, Protocol
 
 _STATUSES = {"unchanged", "new", "demolished", "altered", "not_seen", "changed"}
@@ -40,15 +42,23 @@ class Side:
         return is_vector(self.paths[0])
 
     @cached_property
+    def typical(self) -> tuple[str | Path, VectorInfo]:
+        """The first vector layer with rows, if any has: an empty tile says nothing of the rest."""
+        described = ((path, vector_info(path)) for path in self.paths)
+        first = next(described)
+        return next((each for each in chain([first], described) if each[1].count), first)
+
+    @property
     def fields(self) -> tuple[str, ...]:
-        """The fields of the first vector layer; a raster has none."""
-        return vector_info(self.paths[0]).fields if self.drawn else ()
+        """The fields of the typical vector layer; a raster has none."""
+        return self.typical[1].fields if self.drawn else ()
 
     def statuses(self) -> set[str]:
         """The values of a `status` field, if they are those that `change` and `update` write."""
         if "status" not in self.fields:
             return set()
-        batches = iter_features(self.paths[0], columns=["status"])
+        path, info = self.typical
+        batches = iter_features(path, columns=["status"], info=info)
         found = {text for each in batches for text in pc.unique(each.table[0]).to_pylist()}
         return found if found <= _STATUSES else set()
 
