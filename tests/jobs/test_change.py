@@ -149,6 +149,21 @@ def test_a_trained_model_marks_ground_which_is_typed_where_it_can_be(
         assert (inside(found, roof) == code).all()
 
 
+def test_a_trained_model_finds_no_change_under_a_fill(run, tmp_path, model, monkeypatch):
+    monkeypatch.setattr("landtrace.jobs.change._bundled", lambda: open_model(model))
+    shown, pond, tent = AFTER.copy(), (300, 380, 330, 400), (142, 140, 164, 160)
+    inside(shown, pond, 0)[:] = (20, 40, 250)
+    filled = shown.copy()
+    for place in (KEPT, pond):  # in the ground's colour, so that only these are marked
+        inside(filled, place, -22)[:] = (57, 102, 62)
+    inside(filled, tent, 0)[:] = 255
+    options = {"model": tiny_model(tmp_path / "m", "change"), "overwrite": True}
+
+    for pair in ((shown, filled), (filled, shown)):
+        found = codes(run(*pair, **options).raster)
+        assert [inside(found, place).max() for place in (KEPT, pond, tent)] == [0, 0, 1]
+
+
 def test_a_model_of_unknown_resolution_leaves_changes_untyped(run, tmp_path, model, monkeypatch):
     monkeypatch.setattr("landtrace.jobs.change._bundled", lambda: open_model(model))
     tiles = [

@@ -173,6 +173,8 @@ class Judge:
             found = dates.changes_of_buildings(evidence, self.threshold, self.min_area)
         else:
             found = dates.changes_of_ground(evidence, changed, self.threshold, self.min_area)
+            if self.after.buildings:  # In other imagery, what is smooth and bright may be sought.
+                found = dates.in_sight(found, evidence)
         found += dates.changes_of_height(evidence, found, self.min_area)
         planes = np.zeros((self._channels, *evidence.seen.shape), np.uint8)
         for change in found:

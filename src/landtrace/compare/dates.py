@@ -53,6 +53,15 @@ class Date:
         """The brightness, which is decoded only if something may have changed."""
         return self.read_picture()
 
+    def hides(self, region: Region, other: Date) -> bool:
+        """Whether it is blank or veiled over ground that the other date shows."""
+        blank = is_blank(region, self.picture) and not is_blank(region, other.picture)
+        return blank or self.veils(region)
+
+    def veils(self, region: Region) -> bool:
+        """Whether cloud or a flat fill lies over the region, and goes on around it."""
+        return is_veiled(region, self.picture, self.cloud_detail())
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -96,6 +105,23 @@ def changes_of_ground(
         for number, region in parts.regions(parts.pixels * evidence.metres**2 >= min_area)
         if likeness(region, evidence.after.picture, evidence.before.picture) < IDENTICAL
     ]
+
+
+def in_sight(changes: list[Change], evidence: Evidence) -> list[Change]:
+    """The changes that no cloud or fill explains. A date on which a roof stands shows the place."""
+    before, after = evidence.before, evidence.after
+
+    def is_hidden(code: Code, region: Region) -> bool:
+        match code:
+            case Code.NEW:
+                return before.hides(region, after)
+            case Code.DEMOLISHED:
+                return after.hides(region, before)
+            case Code.CHANGED:  # It may itself be pure white, as a tent is.
+                return before.veils(region) or after.veils(region)
+        return False
+
+    return [each for each in changes if not is_hidden(each.code, each.region)]
 
 
 def changes_of_height(evidence: Evidence, known: list[Change], min_area: float) -> list[Change]:
@@ -165,9 +191,7 @@ def _certainty(
     rim = Region(region.box, widen(region.mask, 1) & widen(~region.mask, 1))
     if rim.of(own.edge).sum() < 255 * OUTLINED * rim.pixels:
         return 0.0
-    if is_blank(region, other.picture) and not is_blank(region, own.picture):
-        return 0.0
-    if is_veiled(region, other.picture, other.cloud_detail()):
+    if other.hides(region, own):
         return 0.0
     alike = likeness(region, own.picture, other.picture)
     certainty = contrast * min(max((ALIKE - alike) / (ALIKE - UNRELATED), 0), 1)
