@@ -74,6 +74,24 @@ def test_specks_go_but_the_tip_of_a_large_patch_stays():
     assert sorted(found.table["class"].to_pylist()) == [0, 0, 0, 0, 7, 7]
 
 
+@pytest.mark.parametrize("pixels", [5, 60, 700, 2500])
+@pytest.mark.parametrize(("seed", "blur"), [(7, 0.8), (8, 3)])
+def test_exactly_the_patches_under_the_least_area_go(monkeypatch, seed, blur, pixels):
+    monkeypatch.setattr(coverage, "_without_stairs", lambda points, rings, _: (points, rings))
+    monkeypatch.setattr(coverage, "MAX_SIMPLIFIED", 0)
+    codes = patches(seed, blur, size=400)[:96]
+    codes[40:47] = 7  # A road: large in all, and small near any block
+    grid = Grid(utm_grid(800, cell=2).transform, 400, 96, utm_grid(1).crs)
+    found = trace(codes, grid, min_area=pixels * 4)
+    shapes = zip(found.geometries, found.table["class"].to_pylist(), strict=True)
+    drawn = rasterio.features.rasterize(shapes, grid.shape, transform=grid.transform)
+    for code in 0, 7, 300:
+        labels = cv2.connectedComponents((codes == code).view(np.uint8), connectivity=4)[1]
+        assert (drawn[(labels > 0) & (np.bincount(labels.ravel()) >= pixels)[labels]] == code).all()
+    regions = found.table.group_by("region").aggregate([("area_m2", "sum")])
+    assert min(regions["area_m2_sum"].to_pylist()) >= pixels * 4
+
+
 def test_areas_in_degrees_are_ground_metres():
     found = trace(patches(6, 4), Grid(Affine(1e-3, 0, 20, 0, -1e-3, 65), 80, 80, WGS84))
     dense = shapely.segmentize(found.geometries, 1e-3)
