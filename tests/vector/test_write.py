@@ -19,11 +19,13 @@ from landtrace.scene.features import Features, read_features
 from landtrace.scene.label_styles import vector_looks
 from landtrace.vector import shapefile
 from landtrace.vector.formats import VECTOR_FORMATS, WGS84, default_crs
+from landtrace.vector.spool import WIDTH
 from landtrace.vector.style import Style
 from landtrace.vector.write import write_features
 from tests.vector.scenes import UTM, placed
 
 every_format = pytest.mark.parametrize("suffix", VECTOR_FORMATS)
+TEXT_MAP = pa.map_(pa.string(), pa.string())
 TEXTS = ["=1+1", 'O\'Brien "Hall"', "Forêt 森林", "007", '["a"]', "a\nb;DROP TABLE x", None]
 
 
@@ -136,6 +138,60 @@ def test_lists_become_text_with_a_note(tmp_path, suffix):
     found, notes = round_trip(tmp_path / f"out{suffix}", layer(1, tags=[["é", "b"]]))
     assert json.loads(found.table["tags"][0].as_py()) == ["é", "b"]
     assert "'tags'" in notes[0]
+
+
+def test_geojson_keeps_lists_and_objects(tmp_path):
+    fields = {
+        "tags": pa.array(['{"name": "é"}'], pa.json_()),
+        "names": pa.array([{"common": [("en", "Hall")]}], pa.struct({"common": TEXT_MAP})),
+        "floors": [[1, None]],
+        "visits": [[dt.date(2020, 1, 2)]],
+        "text": ["[1]"],
+    }
+    assert write_features(tmp_path / "out.geojson", [layer(1, **fields)], crs=WGS84) == []
+    [feature] = json.loads((tmp_path / "out.geojson").read_bytes())["features"]
+    assert feature["properties"] == {
+        "id": 0,
+        "tags": {"name": "é"},
+        "names": {"common": {"en": "Hall"}},
+        "floors": [1, None],
+        "visits": ["2020-01-02"],
+        "text": "[1]",
+    }
+
+
+def test_a_geopackage_keeps_a_field_of_json(tmp_path):
+    tags = pa.array(['{"name": "é"}', None], pa.json_())
+    found, notes = round_trip(tmp_path / "out.gpkg", layer(2, tags=tags), style=STYLE)
+    assert (found.table["tags"].combine_chunks(), notes) == (tags, [])
+
+
+@pytest.mark.parametrize("suffix", [".gpkg", ".geojson", ".fgb", ".shp"])
+def test_nan_is_written_as_null(tmp_path, suffix):
+    found, notes = round_trip(tmp_path / f"out{suffix}", layer(3, tall=[np.nan, None, 2.5]))
+    assert (found.table["tall"].to_pylist(), notes) == ([None, None, 2.5], [])
+
+
+def test_a_shapefile_holds_long_numbers_and_times_as_text_and_says_so(tmp_path):
+    fields = {"cell": [2**62 + 1], "most": [10**18 - 1], "seen": [dt.datetime(2020, 1, 2, 3)]}
+    found, notes = round_trip(tmp_path / "out.shp", layer(1, **fields))
+    assert found.table.to_pylist() == [
+        {"id": 0, "cell": str(2**62 + 1), "most": 10**18 - 1, "seen": "2020-01-02T03:00:00"}
+    ]
+    assert [note.split(": ")[1] for note in notes] == ["'cell'.", "'seen'."]
+
+
+@every_format
+def test_a_text_field_is_made_wide_enough(tmp_path, suffix):
+    schema = pa.schema([pa.field("ref", pa.string(), metadata={WIDTH: "3"})])
+    batches = [
+        Features(layer(1).geometries, pa.table({"ref": [ref]}, schema), UTM)
+        for ref in ("a1", "new-10", "new-2")
+    ]
+    assert write_features(tmp_path / f"out{suffix}", batches, crs=UTM) == []
+    found = read_features(tmp_path / f"out{suffix}").table
+    assert sorted(found["ref"].to_pylist()) == ["a1", "new-10", "new-2"]
+    assert suffix == ".geojson" or found.schema.field("ref").metadata[WIDTH] == b"6"
 
 
 def test_a_shapefile_says_what_it_cuts(tmp_path):

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -36,20 +36,29 @@ class Written:
 class Columns:
     """A spool's fields as a format can hold them: under other `names`, and some as text.
 
-    `also` tests for the types that the format has beyond numbers, text and dates.
+    `also` tests for the types that the format has beyond numbers, text and dates. The fields in
+    `too_large` become text whatever their type.
     """
 
     def __init__(
-        self, spool: Spool, names: Sequence[str], *also: Callable[[pa.DataType], bool]
+        self,
+        spool: Spool,
+        names: Sequence[str],
+        *also: Callable[[pa.DataType], bool],
+        too_large: Collection[str] = (),
     ) -> None:
         # GDAL would take a column of this name for the row number, and drop it.
         names = [unused(name, names) if name == "OGC_FID" else name for name in names]
         self.renamed = {a: b for a, b in zip(spool.fields.names, names, strict=True) if a != b}
-        self.as_text = [item.name for item in spool.fields if not _fits(item.type, also)]
+        self.as_text = [
+            item.name
+            for item in spool.fields
+            if item.name in too_large or not _fits(item.type, also)
+        ]
         fields = [
             pa.field(name, pa.string())
             if item.name in self.as_text
-            else _in_utc(item).with_name(name)
+            else _for_gdal(item).with_name(name)
             for item, name in zip(spool.fields, names, strict=True)
         ]
         self.schema = pa.schema([*fields, pa.field(unused("geom", names), pa.binary())])
@@ -57,7 +66,9 @@ class Columns:
     def convert(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """A batch of the spool in this schema."""
         columns = [
-            _as_text(column) if name in self.as_text else column
+            _as_text(column)
+            if name in self.as_text or pa.types.is_nested(column.type)
+            else _without_nan(column)
             for name, column in zip(batch.schema.names, batch.columns, strict=True)
         ]
         return pa.record_batch(columns, schema=self.schema)
@@ -79,7 +90,7 @@ def write_geopackage(path: Path, spool: Spool) -> Written:
     names: list[str] = []
     for name in spool.fields.names:  # SQLite ignores case
         names.append(unused(name, names))
-    columns = Columns(spool, names, pa.types.is_binary)
+    columns = Columns(spool, names, pa.types.is_binary, _is_json)
     options = {
         "layer": _layer_name(path),
         "dataset_options": {"VERSION": "1.3"},
@@ -90,7 +101,7 @@ def write_geopackage(path: Path, spool: Spool) -> Written:
 
 def write_geojson(path: Path, spool: Spool) -> Written:
     """Write GeoJSON with every digit, since rounding can make outlines cross."""
-    columns = Columns(spool, spool.fields.names, pa.types.is_time, pa.types.is_list)
+    columns = Columns(spool, spool.fields.names, pa.types.is_time, pa.types.is_nested, _is_json)
     options = {"SIGNIFICANT_FIGURES": "17", "AUTODETECT_JSON_STRINGS": "NO"}
     return _write_whole(path, spool, columns, driver="GeoJSON", layer_options=options)
 
@@ -163,15 +174,26 @@ def _layer_name(path: Path) -> str:
 def _fits(kind: pa.DataType, also: Sequence[Callable[[pa.DataType], bool]]) -> bool:
     if pa.types.is_dictionary(kind):
         return _fits(kind.value_type, ())
-    if pa.types.is_list(kind) and not _fits(kind.value_type, ()):
-        return False
     return kind != pa.uint64() and any(is_kind(kind) for is_kind in (*_COMMON_TYPES, *also))
 
 
-def _in_utc(item: pa.Field) -> pa.Field:
-    """GDAL knows no zone by its name, and would write such times as if they had none."""
+def _is_json(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.JsonType)
+
+
+def _for_gdal(item: pa.Field) -> pa.Field:
+    """GDAL's own lists hold no null or date, and it would drop a zone that goes by a name."""
+    if pa.types.is_nested(item.type):
+        return pa.field(item.name, pa.json_())
     named = pa.types.is_timestamp(item.type) and item.type.tz and item.type.tz[0] not in "+-"
     return item.with_type(pa.timestamp(item.type.unit, "UTC")) if named else item
+
+
+def _without_nan(column: pa.Array) -> pa.Array:
+    """NaN as null. It is no number in JSON or dBase, and SQLite takes it so."""
+    if not pa.types.is_floating(column.type):
+        return column
+    return pa.array(column.to_numpy(zero_copy_only=False), from_pandas=True)
 
 
 def _as_raised_multipolygons(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -190,4 +212,4 @@ def _as_text(column: pa.Array) -> pa.Array:
             return value.hex()
         return None if value is None else str(value)
 
-    return pa.array(map(text, column.to_pylist()), pa.string())
+    return pa.array(map(text, column.to_pylist(maps_as_pydicts="lossy")), pa.string())

@@ -10,11 +10,12 @@ import pyarrow as pa
 from landtrace.errors import InputError
 from landtrace.vector.formats import later_parts, shapefile_part
 from landtrace.vector.ogr import Columns, Written, write_layer
-from landtrace.vector.spool import Spool
+from landtrace.vector.spool import WIDTH, Spool
 
 MAX_NAME_BYTES = 10
 MAX_TEXT_BYTES = 254
 MAX_FIELDS = 255
+MAX_INTEGER_BYTES = 18
 MAX_FILE_BYTES = 2**31 - 2**20
 
 # At most this much is stored for a number or a date, and for a shape beyond the size of its WKB.
@@ -25,7 +26,7 @@ _SHAPE_HEADER_BYTES = 96
 def write_shapefile(path: Path, spool: Spool) -> Written:
     """Write a Shapefile. Rows that would take it past 2 GB go on in `NAME.continued2.shp`."""
     geometry_type = _shape_type(path, spool)
-    columns = Columns(spool, _short_names(spool.fields.names))
+    columns = Columns(spool, _short_names(spool.fields.names), too_large=_too_large(spool))
     longest = _longest_texts(map(columns.convert, spool.batches()))
     notes = []
     if cut := [name for name, size in longest.items() if size > MAX_TEXT_BYTES]:
@@ -33,6 +34,8 @@ def write_shapefile(path: Path, spool: Spool) -> Written:
             f"{path.name} holds only the first {MAX_TEXT_BYTES} bytes of the text in "
             f"{', '.join(map(repr, cut))}. A GeoPackage would keep it all."
         )
+    if times := [repr(item.name) for item in spool.fields if pa.types.is_timestamp(item.type)]:
+        notes.append(f"{path.name} has no type for times, so these are text: {', '.join(times)}.")
     if len(spool.fields) > MAX_FIELDS:
         notes.append(f"{path.name} has more than the {MAX_FIELDS} fields that some programs read.")
     schema = _with_widths(columns.schema, longest)
@@ -77,6 +80,14 @@ def _short_names(names: list[str]) -> list[str]:
     return [short[index] for index in range(len(names))]
 
 
+def _too_large(spool: Spool) -> set[str]:
+    """The fields of whole numbers so long that programs would read them rounded, as reals."""
+    names = [item.name for item in spool.fields if item.type == pa.int64()]
+    texts = pa.schema([(name, pa.string()) for name in names])
+    longest = _longest_texts(batch.select(names).cast(texts) for batch in spool.batches())
+    return {name for name, size in longest.items() if size > MAX_INTEGER_BYTES}
+
+
 def _longest_texts(batches: Iterable[pa.RecordBatch]) -> dict[str, int]:
     """The most bytes in any value of each text field."""
     import pyarrow.compute as pc
@@ -92,16 +103,14 @@ def _longest_texts(batches: Iterable[pa.RecordBatch]) -> dict[str, int]:
 
 
 def _width(item: pa.Field, longest: dict[str, int]) -> int:
-    declared = int((item.metadata or {}).get(b"GDAL:OGR:width", 0))
+    declared = int((item.metadata or {}).get(WIDTH, 0))
     return min(max(longest.get(item.name, _NUMBER_BYTES), declared), MAX_TEXT_BYTES)
 
 
 def _with_widths(schema: pa.Schema, longest: dict[str, int]) -> pa.Schema:
     """Text as wide as it needs to be, or else GDAL rewrites the file for each longer value."""
     return pa.schema(
-        item.with_metadata({"GDAL:OGR:width": str(_width(item, longest))})
-        if item.name in longest
-        else item
+        item.with_metadata({WIDTH: str(_width(item, longest))}) if item.name in longest else item
         for item in schema
     )
 

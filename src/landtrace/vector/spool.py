@@ -13,6 +13,9 @@ from landtrace.errors import InputError
 from landtrace.scene.crs import same_crs, transform_points
 from landtrace.scene.features import Features, polygon_parts, repair
 
+WIDTH = b"GDAL:OGR:width"
+"""The key of a text field's declared width, in its metadata."""
+
 _TYPE_NAMES = (
     *("Point", "LineString", "LineString", "Polygon"),
     *("MultiPoint", "MultiLineString", "MultiPolygon", "GeometryCollection"),
@@ -55,9 +58,21 @@ class Spool:
                     geometries = geometries if self.with_measures else _unmeasured(geometries)
                     self.lost_measures |= not shapely.has_m(geometries[measured]).all()
                 self._take_note(geometries)
+                self._widen(batch.table)
                 wkb = shapely.to_wkb(geometries, flavor="iso")
                 columns = [batch.table[name] for name in self.fields.names]
                 out.write_table(pa.table([*columns, pa.array(wkb, pa.binary())], self.schema))
+
+    def _widen(self, table: pa.Table) -> None:
+        """Make room for text that outgrows its field, as the ids of new rows can."""
+        for place, item in enumerate(self.fields):
+            if WIDTH in (item.metadata or {}) and pa.types.is_string(item.type):
+                import pyarrow.compute as pc
+
+                longest = pc.max(pc.utf8_length(table[item.name])).as_py() or 0
+                if 0 < int(item.metadata[WIDTH]) < longest:
+                    wider = item.with_metadata(item.metadata | {WIDTH: str(longest)})
+                    self.fields = self.fields.set(place, wider)
 
     def _take_note(self, geometries: np.ndarray) -> None:
         kinds = np.unique(shapely.get_type_id(geometries) * 2 + shapely.has_z(geometries))
