@@ -1,6 +1,9 @@
+from xml.etree import ElementTree
+
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 from affine import Affine
 from rasterio.crs import CRS
 from rasterio.windows import Window
@@ -90,6 +93,16 @@ def test_codes_names_and_colours_are_kept(tmp_path, codes, dtype, nodata):
         if dtype != "int32":
             assert raster.colormap(1)[codes[1]] == (0x10, 1, 0x30, 255)
             assert len(raster.files) == 2
+
+
+@pytest.mark.parametrize("codes", [(0, 7), (-1, 70000)])
+def test_gdal_finds_a_table_of_only_the_classes_in_the_file(tmp_path, codes):
+    path = write(tmp_path / "a.tif", np.array([codes]), Bands.of_classes(legend(*codes)))
+    rasterio.shutil.copy(path, tmp_path / "copy.vrt", driver="VRT")
+    rows = ElementTree.parse(tmp_path / "copy.vrt").iter("Row")
+    assert [[cell.text for cell in row] for row in rows] == [
+        [str(code), f'<é & "{code}">', "16", str(green), "48"] for green, code in enumerate(codes)
+    ]
 
 
 @pytest.mark.parametrize(

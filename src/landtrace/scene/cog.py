@@ -28,7 +28,9 @@ from landtrace.scene.tiff import Level, Tag, read_tags, write_tiff
 TILE = 512
 BLOCK = 2 * TILE
 """A good size for the windows given to `write_cog`. Any multiple of `TILE` will do."""
-_GEO_KEYS = 34735
+_GEO_KEYS, _GDAL_METADATA = 34735, 42112
+# The name, type and usage of an attribute table's columns, in GDAL's codes.
+_COLUMNS = ("value", 0, 5), ("name", 2, 2), ("red", 0, 6), ("green", 0, 7), ("blue", 0, 8)
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 _Tile = tuple[int, int, bytes]
@@ -101,7 +103,7 @@ def write_cog(
 
 
 def write_class_names(path: Path, classes: Sequence[LandClass]) -> None:
-    """Name the classes of the raster at `path` where QGIS and ArcGIS look for their names."""
+    """Name the classes of the raster at `path` for programs whose GDAL is older than 3.12."""
     names = {each.code: each.name for each in classes}
     if min(names) < 0 or max(names) > np.iinfo(np.uint16).max:
         return  # The list is indexed by code.
@@ -212,4 +214,24 @@ def _tags(transform: Affine, crs: CRS | None, bands: Bands) -> dict[int, Tag]:
             if bands.classes and bands.dtype != "int32":
                 colors = {each.code: tuple(bytes.fromhex(each.color[1:])) for each in bands.classes}
                 template.write_colormap(1, colors)
-        return read_tags(memory.read())
+        tags = read_tags(memory.read())
+    if bands.classes:
+        tags[_GDAL_METADATA] = _with_attribute_table(tags[_GDAL_METADATA], bands.classes)
+    return tags
+
+
+def _with_attribute_table(metadata: Tag, classes: Sequence[LandClass]) -> Tag:
+    """Add the table that QGIS makes its legend from. It would list the palette's every entry."""
+    root = fromstring(bytes(metadata.data).rstrip(b"\0"))
+    item = SubElement(root, "Item", name="DEFAULT_RASTER_ATTRIBUTE_TABLE", sample="0", role="rat")
+    table = SubElement(item, "GDALRasterAttributeTable", tableType="thematic")
+    for index, column in enumerate(_COLUMNS):
+        definition = SubElement(table, "FieldDefn", index=str(index))
+        for key, value in zip(("Name", "Type", "Usage"), column, strict=True):
+            SubElement(definition, key).text = str(value)
+    for index, each in enumerate(classes):
+        row = SubElement(table, "Row", index=str(index))
+        for value in each.code, each.name, *bytes.fromhex(each.color[1:]):
+            SubElement(row, "F").text = str(value)
+    data = tostring(root, encoding="utf-8") + b"\0"
+    return Tag(metadata.kind, len(data), data)
