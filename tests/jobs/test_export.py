@@ -65,6 +65,12 @@ def test_the_file_is_as_deepness_needs_it(tmp_path):
     assert (metadata["resolution"], metadata["tile_size"]) == (30, 1024)
 
 
+def test_a_model_of_16_bit_imagery_says_how_to_scale_it(tmp_path):
+    model = tiny_model(tmp_path / "model", value_range=(0, 4095))
+    [note] = landtrace.export(model, tmp_path / "model.onnx").notes
+    assert "0 is 0 and 4095 is 255" in note
+
+
 @pytest.mark.parametrize(
     ("fields", "name", "cause"),
     [

@@ -75,6 +75,9 @@ def _notes(model: Model) -> list[str]:
         notes.append("The file takes no heights, so it gives the model's image-only answer.")
     if card.bands != ["red", "green", "blue"]:
         notes.append(f"Feed it these bands, in order: {', '.join(card.bands)}.")
+    if card.value_range:
+        low, high = card.value_range
+        notes.append(f"Feed it 8-bit imagery, scaled so that {low:g} is 0 and {high:g} is 255.")
     if len(card.bands) != 3:
         notes.append("GeoDeep runs only models of three bands. Deepness runs any.")
     if card.pixel_size_m is None:
