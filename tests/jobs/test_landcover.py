@@ -12,6 +12,7 @@ from landtrace.scene.classes import LandClass
 from landtrace.scene.features import read_features
 from tests.models import tiny_model
 from tests.rasters import north_up, write_raster
+from tests.suburbs import picture, plots
 from tests.vectors import box
 
 CLASSES = [
@@ -52,6 +53,16 @@ def test_every_output_has_the_users_classes(tmp_path, image, blend):
     with (result.output / "areas.csv").open(encoding="utf-8-sig") as file:
         assert [row["name"] for row in csv.DictReader(file)] == ["'=roof", 'pré "vert"', "water"]
     assert "50.0%" in result.summary()
+
+
+@pytest.mark.parametrize("task", ["landcover", "buildings", "change"])
+def test_pixels_of_no_known_size_are_not_called_square_metres(tmp_path, task):
+    dates = [picture(240, [])] * (task == "change") + [picture(240, plots(240))]
+    images = [write_raster(tmp_path / f"{n}.tif", rgb, crs=None) for n, rgb in enumerate(dates)]
+    model = tiny_model(tmp_path / "model", task, pixel_size_m=None)
+    result = getattr(landtrace, task)(*images, tmp_path / "out", model=model)
+    assert set(read_features(result.vector).table["area_m2"].to_pylist()) == {None}
+    assert "m²" not in result.report.read_text("utf-8") + result.summary()
 
 
 def test_a_vector_layer_alone_takes_another_crs_and_wide_codes(tmp_path, image):

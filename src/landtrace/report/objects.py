@@ -55,6 +55,11 @@ class Objects:
                 self._keep_outlines(batch.geometries[drawable], status[drawable])
             yield batch
 
+    @property
+    def too_many(self) -> bool:
+        """Whether the outlines have more points than a page can draw."""
+        return self._points > MAX_OUTLINE_POINTS
+
     def _pick(self, batch: Features, eligible: np.ndarray) -> None:
         columns = {"id": _column(batch, self.id_field)}
         columns |= {name: _finding(batch, name) for name in SHOWN_FIELDS}
@@ -70,7 +75,7 @@ class Objects:
 
     def _keep_outlines(self, geometries: np.ndarray, status: np.ndarray) -> None:
         self._points += int(shapely.get_num_coordinates(geometries).sum())
-        if self._points > MAX_OUTLINE_POINTS:
+        if self.too_many:
             self.outlines.clear()
         else:
             self.outlines += zip(geometries, status, strict=True)
@@ -86,4 +91,5 @@ def _finding(batch: Features, name: str) -> np.ndarray:
 def _column(batch: Features, name: str) -> np.ndarray:
     if name not in batch.table.column_names:
         return np.full(len(batch.geometries), None)
-    return np.array(batch.table[name].to_pylist(), dtype=object)
+    values = batch.table[name].to_pylist()
+    return np.array([each if each == each else None for each in values], object)  # NaN is unknown

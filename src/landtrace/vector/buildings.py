@@ -58,7 +58,7 @@ def trace_buildings(
         rows, area = rows[kept], area[kept]
         fields = {
             "id": np.arange(len(rows), dtype=np.int64) + count + 1,
-            "area_m2": area.round(2),
+            "area_m2": area.round(2) if grid.resolution else np.full(len(rows), np.nan),
             "confidence": rows["confidence"].round(4),
         }
         if heights is not None:

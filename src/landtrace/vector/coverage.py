@@ -121,6 +121,8 @@ def _without_stairs(
 
 def _ground_areas(polygons: np.ndarray, grid: Grid, block: Window) -> np.ndarray:
     """True square metres of polygons in pixels, from the scale at each of the block's corners."""
+    if grid.resolution is None:
+        return np.full(len(polygons), np.nan)
     origin, size = (block.col_off, block.row_off), (block.width, block.height)
     corners = grid.to_world(np.array([[0, 0], [1, 0], [0, 1], [1, 1]]) * size + origin)
     scale = grid.ground_area(corners) * abs(grid.transform.determinant)
