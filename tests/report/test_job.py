@@ -185,6 +185,30 @@ def test_a_south_up_scene_is_drawn_north_up(tmp_path, path):
     assert np.array_equal(overlay_of(path)[..., 3] > 0, mask)
 
 
+def test_oblong_pixels_in_degrees_are_drawn_square_and_to_scale(tmp_path, path):
+    rgb, mask, _ = town(256)
+    degrees = {"crs": "EPSG:4326", "transform": Affine(0.3 / 55_800, 0, 10, 0, -0.3 / 55_800, 60)}
+    view = view_of(tmp_path, rgb[::2], mask[::2], **degrees)  # 0.3 m across and 0.6 m down
+    square = shapely.box(10.0005, 59.9995, 10.0007, 59.9996)
+    objects = watched(replace(features([square]), crs=view.image.grid.crs))
+    write_report(path, Report("Buildings", [view], [LegendRow(BLUE)], objects))
+    page = path.read_text("utf-8")
+    width, metres = (
+        float(re.search(f'data-{key}="([^"]+)', page)[1]) for key in ("width", "metres")
+    )
+    assert width * metres == pytest.approx(256 * 0.3, rel=0.01)
+    in_picture, in_thumbnail = re.findall('<path d="M([^"]+)"', page)
+    for outline in in_picture, in_thumbnail:
+        across, down = np.ptp(np.float64([pair.split(",") for pair in outline.split()]), axis=0)
+        assert across == pytest.approx(down, rel=0.05)
+
+
+def test_a_note_says_when_outlines_are_left_out(report, path):
+    crowd = watched(features([town(256)[2][0]] * (MAX_OUTLINE_POINTS // 4)))
+    write_report(path, replace(report, objects=crowd))
+    assert "too many outlines" in path.read_text("utf-8")
+
+
 def test_heights_are_a_ramp_over_a_shaded_surface(tmp_path, path):
     heights = 30 * town(128)[1].astype("float32")
     surface = open_raster(write_raster(tmp_path / "dsm.tif", heights + 400))

@@ -78,21 +78,24 @@ def lay_out(views: Sequence[View]) -> Atlas:
         factor += 1 + factor // 8
 
 
+def upright(grid: Grid) -> Grid:
+    """The grid north-up, in pixels that are about square on the ground. Degrees are not."""
+    return grid.at_resolution(grid.resolution)
+
+
 def _pixels(panel: Panel) -> int:
     return panel.grid.width * panel.grid.height
 
 
 def _in_full(panel: Panel) -> Panel:
-    view, grid = (
-        replace(panel.view, preview=None, before_preview=None),
-        panel.view.image.grid.north_up(),
-    )
+    view = replace(panel.view, preview=None, before_preview=None)
+    grid = upright(view.image.grid)
     return Panel(view, grid.window(grid.clip(grid.window_of(panel.grid))), panel.sheets)
 
 
 def _panels(view: View) -> list[Panel]:
     layer = view.preview or view.image
-    grid = layer.grid.north_up()
+    grid = upright(layer.grid)
     windows = [grid.clip(grid.window_of(sheet)) for sheet in layer.footprints()]
     windows = [window for window in windows if window.width and window.height]
     return [

@@ -96,6 +96,8 @@ def _scene(report: Report) -> dict[str, object]:
 
 
 def _omissions(report: Report, atlas: Atlas) -> Iterator[str]:
+    if report.objects and report.objects.too_many:
+        yield "The picture shows the raster alone: there are too many outlines to draw."
     drawn = len(report.views[:MAX_VIEWS])
     tiles = report.tile_count or len(report.views)
     if tiles > drawn:

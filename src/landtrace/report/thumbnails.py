@@ -8,7 +8,7 @@ import shapely
 from rasterio.windows import Window
 
 from landtrace.report import pictures
-from landtrace.report.atlas import Atlas
+from landtrace.report.atlas import Atlas, upright
 from landtrace.report.content import MAX_THUMBNAILS, LegendRow, View
 from landtrace.report.objects import Objects
 from landtrace.report.outlines import svg_path
@@ -61,7 +61,7 @@ def _of_object(
     shape: np.ndarray, fields: Mapping[str, object], view: View, atlas: Atlas
 ) -> Thumbnail:
     points = shapely.get_coordinates(shape)
-    grid = _around(points, view.image.grid.north_up(), 1.7)
+    grid = _around(points, upright(view.image.grid), 1.7)
     shape = _coarse(shape) if len(points) > MAX_OUTLINE_POINTS else shape
     outline = svg_path(shape, lambda points: grid.to_pixels(points, grid.crs))
     dates = {"before": view.before, "after": view.image} if view.before else {"": view.image}
@@ -83,7 +83,7 @@ def of_doubtful_places(
     colours = pictures.palette([row.land_class.color for row in legend])
     doubts = sorted(_doubts(views, binary), key=lambda each: each[0])
     for confidence, view, cell in doubts[:MAX_THUMBNAILS]:
-        grid = _around(cell.outline(), view.image.grid.north_up(), 1.0)
+        grid = _around(cell.outline(), upright(view.image.grid), 1.0)
         photo = pictures.jpeg(pictures.photo(view.image, grid, view.bands))
         overlay = pictures.png(pictures.paint(view.result, grid, codes), colours, budget=6000)
         facts = {"tile": view.name} if view.name else {}
