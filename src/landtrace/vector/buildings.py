@@ -1,15 +1,15 @@
 """From building probabilities to footprints, block by block."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import shapely
 from rasterio.windows import Window
 
+from landtrace.scene.cog import Map
 from landtrace.scene.features import Features
 from landtrace.scene.grid import Grid, linear
 from landtrace.scene.layer import Layer, occupied
@@ -20,8 +20,6 @@ from landtrace.vector.parting import Parted, part_block
 from landtrace.vector.squaring import MIN_UNIT, to_footprints
 from landtrace.vector.tidy import separate, single_valid
 from landtrace.vector.walls import MAX_OVERSHOOT
-
-Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 # Square metres. Smaller buildings are dropped by default, and smaller courtyards always filled.
 MIN_AREA, _MIN_COURTYARD = 8.0, 4.0
@@ -40,7 +38,7 @@ def trace_buildings(
     min_area: float = MIN_AREA,
     square: bool = True,
     heights: Layer | None = None,
-    map: Mapper = map,
+    map: Map = map,
 ) -> Iterator[Features]:
     """One valid polygon for each building, none overlapping, in one or more batches.
 

@@ -14,10 +14,10 @@ import shapely
 from rasterio.windows import Window
 
 from landtrace.scene.classes import LandClass
+from landtrace.scene.cog import Map
 from landtrace.scene.features import Features
 from landtrace.scene.grid import Grid
 from landtrace.scene.layer import Layer, occupied
-from landtrace.vector.buildings import Mapper
 from landtrace.vector.cracks import Cracks, trace_cracks
 from landtrace.vector.pieces import Pieces, seams
 from landtrace.vector.ragged import Rings, components, dot, to_polygons
@@ -34,7 +34,7 @@ MAX_SIMPLIFIED = 8000
 
 
 def trace_classes(
-    classes: Layer, legend: Sequence[LandClass], *, min_area: float = 0.0, map: Mapper = map
+    classes: Layer, legend: Sequence[LandClass], *, min_area: float = 0.0, map: Map = map
 ) -> Iterator[Features]:
     """A valid coverage of the pixels whose code is in `legend`, in one or more batches.
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from rasterio.windows import Window
 
-from landtrace.vector.buildings import Mapper
+from landtrace.scene.cog import Map
 from landtrace.vector.pieces import Pieces, Rim, seams
 from landtrace.vector.ragged import components
 
@@ -23,7 +23,7 @@ class Sieve:
     least: int
     _changes: dict[Window, np.ndarray] = field(default_factory=dict)
 
-    def survey(self, blocks: list[Window], map: Mapper) -> None:
+    def survey(self, blocks: list[Window], map: Map) -> None:
         """Settle the patches that reach a block's border. Call it before any block is read."""
         nodes, pairs = [], []
 
