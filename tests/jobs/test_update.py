@@ -180,6 +180,27 @@ def test_small_cells_and_threads_give_the_same_rows(run, monkeypatch):
     ]
 
 
+def test_a_layer_drawn_in_qgis_on_a_plain_picture_has_negative_rows(tmp_path, model):
+    image = write_raster(tmp_path / "plain.tif", picture(SIZE, STANDING), crs=None)
+    drawn = [shapely.box(left, -bottom, right, -top) for left, top, right, bottom in MAPPED]
+    old = write_vector(tmp_path / "old.gpkg", drawn, crs=None)
+    area = write_vector(tmp_path / "aoi.gpkg", [shapely.box(0, -400, SIZE, 0)], crs=None)
+    options = {"model": model, "pixel_size": 0.3}
+
+    result = landtrace.update(old, image, tmp_path / "out", aoi=area, **options)
+
+    *kept, new = rows(result)
+    assert [row["shape"] for row in kept] == drawn
+    assert (result.counts["demolished"], result.counts["not_seen"]) == (1, 6)
+    assert new["shape"].bounds == pytest.approx(
+        np.array(BUILT)[[0, 3, 2, 1]] * [1, -1, 1, -1], abs=2
+    )
+    with rasterio.open(result.raster) as raster:
+        assert (inside(raster.read(1), RAZED) == 3).all()
+    roofs = landtrace.buildings(image, tmp_path / "roofs.tif", **options)
+    assert landtrace.evaluate(roofs.raster, old).iou > 0.85
+
+
 def test_empty_geojson_which_names_no_fields_takes_the_id_field(run):
     found = rows(run([], name="old.geojson", id_field="ref"))
     assert [row["ref"] for row in found] == list(range(1, len(STANDING) + 1))

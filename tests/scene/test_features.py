@@ -14,6 +14,7 @@ from landtrace.errors import InputError
 from landtrace.scene import features
 from landtrace.scene.features import iter_features, read_features, repair
 from landtrace.scene.labels import open_labels
+from landtrace.vector.write import write_features
 from tests.rasters import CRS
 from tests.vectors import box, write_vector
 
@@ -196,11 +197,12 @@ def test_a_file_cut_short_is_refused(tmp_path, suffix, bounds):
         read_features(path, bounds=bounds and tuple(bounds))
 
 
-def test_times_in_flatgeobuf_keep_their_meaning(tmp_path):
+@pytest.mark.parametrize("suffix", [".fgb", ".gpkg"])
+def test_times_keep_their_meaning(tmp_path, suffix):
     ten = np.array(["2021-05-12T10:00", "2021-05-12T10:00", "NaT"], "datetime64[ms]")
     # GDAL counts a zone in quarters of an hour from 100, and has 0 for none.
     zones = {"zoned": np.array([108, 104, 0]), "mixed": np.array([108, 0, 0])}
-    path, shapes = tmp_path / "a.fgb", shapely.to_wkb([shapely.box(0, 0, 1, 1)] * 3)
+    path, shapes = tmp_path / f"a{suffix}", shapely.to_wkb([shapely.box(0, 0, 1, 1)] * 3)
     options = {"geometry_type": "Polygon", "crs": "EPSG:4326", "SPATIAL_INDEX": "NO"}
     pyogrio.raw.write(path, shapes, [ten] * 3, [*zones, "plain"], gdal_tz_offsets=zones, **options)
     table = read_features(path).table
@@ -212,6 +214,11 @@ def test_times_in_flatgeobuf_keep_their_meaning(tmp_path):
         "mixed": ["2021-05-12T10:00:00+02:00", "2021-05-12T10:00:00", None],
         "plain": ["2021-05-12 10:00:00", "2021-05-12 10:00:00", None],
     }
+    write_features(tmp_path / "b.gpkg", [read_features(path)], crs=None)
+    again = read_features(tmp_path / "b.gpkg").table
+    assert again.drop_columns("mixed").equals(table.drop_columns("mixed"))
+    assert again["mixed"].to_pylist()[:2] == [f"2021-05-12T10:00:00.000{z}" for z in ("+02:00", "")]
+    assert set(pyogrio.read_info(tmp_path / "b.gpkg")["ogr_types"]) == {"OFTDateTime"}
 
 
 @pytest.mark.filterwarnings("ignore:Several features with id")

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from landtrace.errors import InputError
 from landtrace.scene.features import (
     BATCH_SIZE,
     Features,
+    is_mirrored,
     iter_features,
     repair,
     reproject,
@@ -37,16 +38,17 @@ class OldLayer:
         info = vector_info(path, [id_field] if id_field else [])
         self.name, self.crs = display_name(path), info.crs or crs
         self._own_ids = None if info.bare else find_id_field(info, id_field)
-        self._fid, self._read = info.fid_column, partial(iter_features, path, info=info)
+        self._fid, self._path, self._info = info.fid_column, path, info
         self.id_field = self._own_ids or id_field or "id"
         self.id_type: pa.DataType = pa.int64()
         self.count = 0
         self.notes: list[str] = []
-        self._multi, self._has_z = False, False
+        self._multi, self._has_z, self._mirrored = False, False, False
 
     def file(self, shelf: Shelf, ledger: Ledger, image: str) -> None:
         """Put the footprints on the shelf and their ids in the ledger. Refuses a layer unfit."""
         self._check_placed(shelf.grid, image)
+        self._mirrored = is_mirrored(self._path, shelf.grid, self._info)
         corners, kinds = [], set()
         for batch in self._read(columns=list(filter(None, [self._own_ids]))):
             self._enter(batch, ledger)
@@ -81,6 +83,13 @@ class OldLayer:
             ids, outlines, findings = ledger.read(first, last)
             rows = self._joined(self._blank_rows(table.schema, ids), findings.select(fields))
             yield Features(self._from_pixels(outlines, grid), rows, self.crs)
+
+    def oriented(self, batches: Iterator[Features]) -> Iterator[Features]:
+        """Rows taken from the layer's own sign of y to the image's, or back."""
+        return map(Features.mirrored, batches) if self._mirrored else batches
+
+    def _read(self, **options: Any) -> Iterator[Features]:
+        return self.oriented(iter_features(self._path, info=self._info, **options))
 
     def _keeps_fid(self) -> bool:
         """Whether the row id is worth a field. Mere row numbers would add one at each update."""

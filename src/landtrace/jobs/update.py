@@ -140,7 +140,7 @@ def _write_outputs(run: MapJob, found: Predicted, old: OldLayer, ledger: Ledger)
         batches = raster.watch(batches)
     if job.vector:
         crs, style = job.options.output_crs or old.crs, status_style(UPDATE_CLASSES)
-        written = write_features(job.vector, batches, crs=crs, style=style)
+        written = write_features(job.vector, old.oriented(batches), crs=crs, style=style)
         run.notes += old.notes + written
     else:
         deque(batches, maxlen=0)

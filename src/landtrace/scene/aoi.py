@@ -73,11 +73,13 @@ def _from_box(box: list[float], grid: Grid) -> Region:
 
 
 def _from_file(path: str, grid: Grid) -> Region:
-    from landtrace.scene.features import polygon_parts, read_features, repair
+    from landtrace.scene.features import is_mirrored, polygon_parts, read_features, repair
     from landtrace.scene.region import Region
 
     name = display_name(locate(path))
     features = read_features(path, columns=())
+    if features.crs is None and is_mirrored(path, grid):
+        features = features.mirrored()
     polygons = polygon_parts(repair(features.geometries))[0]
     if not len(polygons):
         raise InputError(f"{name} holds no polygons. Give --aoi a layer of polygons, or W,S,E,N.")

@@ -1,7 +1,7 @@
 """Vector layers in any format, read whole or in batches as shapely arrays and Arrow tables."""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from rasterio.errors import CRSError
 from landtrace.errors import InputError
 from landtrace.scene import ogr_reader, parquet_reader
 from landtrace.scene.crs import parse_crs, same_crs, transform_points
+from landtrace.scene.grid import Grid
 from landtrace.scene.vector_file import OGR_SUFFIXES, Bounds, VectorInfo, suffix
 from landtrace.scene.zipped import layer_files
 from landtrace.wording import without_secrets
@@ -39,6 +40,13 @@ class Features:
         rows = np.arange(len(self))[rows]
         table = self.table.take(rows) if self.table.num_columns else self.table
         return Features(self.geometries[rows], table, self.crs)
+
+    def mirrored(self) -> Features:
+        """The same rows with the sign of y changed."""
+        flipped = shapely.transform(
+            self.geometries, lambda x, y, *z: (x, -y, *z), include_z=None, interleaved=False
+        )
+        return replace(self, geometries=flipped)
 
     def to_crs(self, crs: CRS | None) -> Features:
         """The same rows in another CRS; unchanged when either CRS is unknown."""
@@ -119,6 +127,15 @@ def concatenate(batches: Sequence[Features]) -> Features:
         pa.concat_tables([batch.table for batch in batches]),
         batches[0].crs,
     )
+
+
+def is_mirrored(path: str | Path, picture: Grid, info: VectorInfo | None = None) -> bool:
+    """Whether a layer on a plain picture counts its rows as negative, as QGIS does."""
+    if picture.georeferenced or picture.bounds[:2] != (0, 0):
+        return False
+    with closing(iter_features(path, columns=(), info=info)) as batches:
+        rows = shapely.get_coordinates(next(batches).geometries)[:, 1]
+    return bool(np.sum(rows < 0) > np.sum(rows > 0))
 
 
 def reproject(geometries: np.ndarray, source: CRS | None, target: CRS | None) -> np.ndarray:

@@ -1,11 +1,12 @@
 """Vector files of which GDAL would read only a part, and report no error."""
 
 import struct
+from contextlib import suppress
 from pathlib import Path
 
 from landtrace.errors import InputError
 from landtrace.scene import geojson
-from landtrace.scene.flatgeobuf import has_last_row
+from landtrace.scene.ogr_names import ogr_name
 
 
 def check_whole(path: Path, driver: str, found: int) -> None:
@@ -14,7 +15,7 @@ def check_whole(path: Path, driver: str, found: int) -> None:
         for part in (path, path.with_suffix(".dbf"), path.with_suffix(".DBF")):
             if part.is_file() and part.stat().st_size < _stated_size(part):
                 raise _truncated(str(part))
-    elif driver == "FlatGeobuf" and found > 0 and not has_last_row(path, found):
+    elif driver == "FlatGeobuf" and found > 0 and not _has_last_row(path, found):
         raise _truncated(str(path))
     elif driver in ("GeoJSON", "ESRIJSON") and geojson.is_one_page(path):
         raise InputError(
@@ -26,6 +27,16 @@ def check_whole(path: Path, driver: str, found: int) -> None:
         check_count(str(path), driver, geojson.count_collection(path, found), found)
     elif driver == "GeoJSONSeq":
         check_count(str(path), driver, geojson.count_sequence(path), found)
+
+
+def _has_last_row(path: Path, count: int) -> bool:
+    """Whether the last of the `count` rows that the header promises is there."""
+    import pyogrio
+
+    with ogr_name(path) as name, suppress(pyogrio.errors.DataLayerError, ValueError):
+        options = {"skip_features": count - 1, "columns": [], "return_fids": True}
+        return len(pyogrio.raw.read(name, **options)[1]) == 1
+    return False
 
 
 def check_count(name: str, driver: str, held: int, found: int) -> None:

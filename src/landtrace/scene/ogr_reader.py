@@ -14,10 +14,10 @@ from rasterio.crs import CRS
 
 from landtrace.errors import InputError
 from landtrace.scene.crs import on_earth
-from landtrace.scene.flatgeobuf import time_types
 from landtrace.scene.geojson import has_false_dates, has_number_ids
 from landtrace.scene.lost_rows import check_count, check_shapes, check_whole
 from landtrace.scene.ogr_names import ogr_name
+from landtrace.scene.times import time_types
 from landtrace.scene.vector_file import Bounds, VectorInfo, at_least_one, rows_near, suffix
 from landtrace.wording import without_secrets
 
@@ -142,7 +142,8 @@ def _stream(
     options: dict[str, Any] = {"layer": info.layer, "bbox": bounds, "batch_size": size}
     options |= {"columns": fields, "return_fids": True, "use_pyarrow": True}
     with pyogrio.open_arrow(file, **options) as (meta, reader):
-        times = time_types(file, reader.schema) if info.driver == "FlatGeobuf" else {}
+        loses_zones = info.driver in ("FlatGeobuf", "GPKG")
+        times = time_types(file, info.layer, reader.schema) if loses_zones else {}
         if times:
             options["datetime_as_string"] = True
         elif info.driver == "GeoJSON" and has_false_dates(file, reader.schema):
@@ -151,7 +152,7 @@ def _stream(
             yield meta, reader
             return
     with pyogrio.open_arrow(file, **options) as (meta, reader):
-        typed = (pa.field(f.name, times[f.name]) if f.name in times else f for f in reader.schema)
+        typed = (f.with_type(times.get(f.name, f.type)) for f in reader.schema)
         yield meta, reader.cast(pa.schema(typed))
 
 

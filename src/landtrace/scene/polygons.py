@@ -19,6 +19,7 @@ from landtrace.scene.crs import parse_crs, transform_points
 from landtrace.scene.features import (
     Bounds,
     Features,
+    is_mirrored,
     iter_features,
     polygon_parts,
     repair,
@@ -128,9 +129,12 @@ class PolygonReader:
         boxes = np.array([box_around(sheet, crs) for sheet in self.sheets]).reshape(-1, 4)
         tree = shapely.STRtree(shapely.box(*boxes.T))
         bounds = (*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0)) if len(boxes) else None
-        if info.count <= _READ_WHOLE:
+        mirrored = bool(self.sheets) and is_mirrored(path, self.sheets[0], info)
+        if info.count <= _READ_WHOLE or mirrored:
             bounds = None
         for batch in iter_features(path, columns=columns, bounds=bounds, crs=crs, info=info):
+            if mirrored:
+                batch = batch.mirrored()
             if self.sheets:
                 kept = ~np.isfinite(shapely.bounds(batch.geometries)).all(axis=1)
                 kept[tree.query(batch.geometries)[0]] = True
