@@ -48,3 +48,11 @@ def test_nested_bars_on_a_terminal_show_markup_as_text(monkeypatch, capsys):
             say("[/remark]")
     assert all(text in terminal.getvalue() for text in ("[/outer]", "[/note]", "[/remark]"))
     assert capsys.readouterr().out == ""
+
+
+def test_a_program_with_no_stderr_shows_nothing(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "stderr", None)
+    with task("Predicting", 1) as advance:
+        advance()
+        say("hidden")
+    assert capsys.readouterr().out == ""

@@ -3,6 +3,7 @@
 Each command is a function here: `landtrace.buildings("ortho.tif", "buildings.gpkg")`.
 """
 
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -36,11 +37,14 @@ __all__ = [
 ]
 
 
+@cache
 def __getattr__(name: str) -> Any:
     """Import a job when it is first used, so that each loads only the libraries it needs."""
     if name not in __all__:
         raise AttributeError(f"module 'landtrace' has no attribute {name!r}")
-    return getattr(import_module(f"landtrace.jobs.{name}"), name)
+    from landtrace.jobs.calling import public
+
+    return public(getattr(import_module(f"landtrace.jobs.{name}"), name))
 
 
 def __dir__() -> list[str]:

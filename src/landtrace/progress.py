@@ -35,7 +35,7 @@ def quietly(quiet: bool = True) -> Iterator[None]:
 
 def is_quiet() -> bool:
     """Whether progress is silenced here."""
-    return _quiet.get()
+    return _quiet.get() or sys.stderr is None  # as in a windowed program on Windows
 
 
 def printable(text: str) -> str:
@@ -45,14 +45,14 @@ def printable(text: str) -> str:
 
 def say(text: str) -> None:
     """Tell the user something, word for word. Call it from the job's own thread."""
-    if not _quiet.get():
+    if not is_quiet():
         print(printable(text), file=sys.stderr, flush=True)
 
 
 @contextmanager
 def task(title: str, total: float | None = None) -> Iterator[Advance]:
     """Show a step's progress: a bar on a terminal, and a line now and then in a log."""
-    if _quiet.get():
+    if is_quiet():
         yield lambda amount=1, note=None: None
     elif sys.stderr.isatty():
         with _bar(printable(title), total) as advance:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rasterio.crs import CRS
 
-_USER_INFO = re.compile(r"(?<=://)[^/\s?#]*@")
-_QUERY = re.compile(r"(://[^\s?]*|/vsi\w+)\?[^\s]*?(?=[.,:;)'\"]*(?:\s|$))")
+# `Path` leaves a URL one slash, and people leave a password's /, ? or # unescaped.
+_USER_INFO = re.compile(r"(://|(?:https?|ftp):/)(?:[^/\s?#]*|[^/\s:\[]+:(?!\d+[/?])\S*?)@")
+_QUERY = re.compile(r"(://[^\s?]*|/vsi\w+|\w(?=\?[\w-]+=))\?[^\s]*?(?=[.,:;)'\"]*(?:\s|$))")
 _UNITS = {"_m2": " (m²)", "_m": " (m)", "_px": " (px)", "_s": " (s)", "_degrees": " (degrees)"}
 _ACRONYMS = {"iou": "IoU", "miou": "mIoU", "ndsm": "nDSM"} | {
     word: word.upper() for word in ("aoi", "crs", "dsm", "dtm", "f1", "int8", "oa")
@@ -19,7 +20,7 @@ _ACRONYMS = {"iou": "IoU", "miou": "mIoU", "ndsm": "nDSM"} | {
 
 def without_secrets(text: str) -> str:
     """Text in which no URL keeps its user, password or query, where signatures are."""
-    return _QUERY.sub(r"\1", _USER_INFO.sub("", text))
+    return _QUERY.sub(r"\1", _USER_INFO.sub(r"\1", text))
 
 
 def label(name: str) -> str:

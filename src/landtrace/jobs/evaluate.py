@@ -77,7 +77,7 @@ def evaluate(
 
 
 def _work(options: Options) -> Work:
-    folder = Path(options.workdir or tempfile.gettempdir()).expanduser()
+    folder = Path(options.workdir or tempfile.gettempdir())
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -88,7 +88,7 @@ class Options:
     @property
     def thread_count(self) -> int:
         """The threads to use: by default, the cores that this process is allowed."""
-        return self.threads or cv2.getNumberOfCPUs()
+        return int(self.threads or cv2.getNumberOfCPUs())
 
     @property
     def memory_mb(self) -> float | None:

@@ -265,7 +265,7 @@ def _remove_sidecars(final: Path) -> None:
 def _identity(path: str | Path) -> tuple[int, int] | None:
     """What links and other spellings of one file have in common; None if it is no local file."""
     try:
-        status = Path(path).expanduser().stat()
-    except OSError, ValueError, RuntimeError:
+        status = Path(path).stat()
+    except OSError, ValueError:
         return None
     return status.st_dev, status.st_ino

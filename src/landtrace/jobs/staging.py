@@ -76,7 +76,7 @@ def local_path(path: str | Path) -> Path:
             f"{without_secrets(text)!r} cannot be written: it is not a local path. "
             "Write to a local disk, and copy the result."
         )
-    return Path(os.path.realpath(Path(text).expanduser()))
+    return Path(os.path.realpath(text))
 
 
 def unwritable(path: Path, error: OSError) -> InputError:

@@ -78,11 +78,11 @@ def _locate(model: str | Path) -> Path:
     # After `train -o buildings`, that name means the user's own model.
     if str(model) in bundled_names() and not Path(model, CARD_FILE).is_file():
         return BUNDLED / model
-    path = Path(model).expanduser()
+    path = Path(model)
     folder = path.parent if path.name == CARD_FILE else path
     if not (folder / CARD_FILE).is_file():
         raise InputError(
-            f"{model} is not a model: there is no {folder / CARD_FILE}. Give a folder made by "
+            f"{model} is not a model: it holds no {CARD_FILE}. Give a folder made by "
             f"`landtrace train`, hf://owner/name, or a bundled name ({', '.join(bundled_names())})."
         )
     return folder.resolve()
