@@ -111,7 +111,9 @@ def gdal_full_disk():
         (UnicodeEncodeError("utf-8", "caf\udce9", 3, 4, "surrogates not allowed"), 2, "Rename"),
         (gdal_full_disk(), 2, "the disk is full"),
         (PermissionError(errno.EACCES, "Permission denied", "a.tif"), 2, "a.tif: Permission"),
+        (OSError("out.gpkg could not be written: no such table"), 2, "has room"),
         (MemoryError(), 2, "--memory"),
+        (RuntimeError("Failed to allocate 4096 bytes of memory"), 2, "--memory"),
         (KeyboardInterrupt(), 130, "Run the same command again"),
     ],
 )
@@ -138,6 +140,10 @@ def test_a_fault_keeps_its_traceback_but_no_secret(stand_in, capsys):
         ([*BUILDINGS, "http://host/a.tif?sig=SECRET"], "extra argument"),
         (["train", "change", "d", "-o", "m", "--option", "depth"], "depth=18"),
         (["building"], "buildings"),
+        (["buildings", "a.tif", "b.tif", "-o", "out"], "give their folder"),
+        (["buildings", "", "-o", "out"], "IMAGE cannot be ''"),
+        ([*BUILDINGS, "--dsm", ""], "--dsm cannot be ''"),
+        (["buildings", "in.tif", "-o", "--overwrite"], "OUTPUT cannot be '--overwrite'"),
     ],
 )
 def test_bad_usage_exits_2(capsys, arguments, words):

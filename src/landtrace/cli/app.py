@@ -12,6 +12,7 @@ import landtrace
 from landtrace.cli import failures, results
 from landtrace.cli.commands import COMMANDS, Command
 from landtrace.cli.options import OPTIONS
+from landtrace.errors import InputError
 from landtrace.progress import quietly
 
 INTERRUPTED = 130
@@ -67,6 +68,7 @@ def _callback(command: Command) -> Callable[..., None]:
         json = values.pop("json")
         quiet = values["quiet"] if "quiet" in command.options else values.pop("quiet")
         given = {name: value for name, value in values.items() if _is_given(value)}
+        _refuse_unset_variables(given)
         given |= {name: False for name in given if name in OPTIONS and _is_negative(name)}
         # Some libraries print to stdout, which is kept for the result.
         with quietly(quiet), redirect_stdout(sys.stderr), failures.naming(given.get("output")):
@@ -83,17 +85,30 @@ def _callback(command: Command) -> Callable[..., None]:
     return callback
 
 
+def _refuse_unset_variables(given: dict[str, Any]) -> None:
+    """`"$UNSET"` would mean this folder or no heights, and `-o $UNSET` takes the next option."""
+    for name, value in given.items():
+        if isinstance(value, str) and (value in ("", "-") or value.startswith("--")):
+            raise InputError(
+                f"{_flag(name) if name in OPTIONS else name.upper()} cannot be {value!r}. "
+                "Give it a value, and check that any shell variable is set."
+            )
+
+
 def _is_given(value: object) -> bool:
     return value is not None and value is not False
 
 
 def _is_negative(name: str) -> bool:
-    return (OPTIONS[name].flag or "").startswith("--no-")
+    return _flag(name).startswith("--no-")
+
+
+def _flag(name: str) -> str:
+    return OPTIONS[name].flag or "--" + name.replace("_", "-")
 
 
 def _parameter(name: str) -> inspect.Parameter:
-    option = OPTIONS[name]
-    flag = option.flag or "--" + name.replace("_", "-")
+    option, flag = OPTIONS[name], _flag(name)
     declaration = typer.Option(flag, metavar=option.metavar, help=option.help, show_default=False)
     kind, default = (bool, False) if option.type is bool else (option.type | None, None)
     return inspect.Parameter(

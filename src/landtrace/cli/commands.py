@@ -75,8 +75,9 @@ def landcover(
     image: Image,
     output: Output,
     model: Annotated[
-        str, Option("--model", metavar="M", help="A model made by `landtrace train landcover`.")
-    ] = "",
+        str | None,
+        Option("--model", metavar="M", help="A model made by `landtrace train landcover`."),
+    ] = None,
     **options: Any,
 ) -> object:
     """Map land cover with a trained model."""

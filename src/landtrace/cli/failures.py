@@ -51,21 +51,27 @@ def _known_cause(error: Exception) -> str | None:
     if isinstance(error, TyperException):
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "landtrace"
-        return f"{error.format_message()}\nSee `{command} --help`."
+        message = error.format_message()
+        if "extra argument" in message:
+            message += "\nFor several files, give their folder. Quote a name that has spaces."
+        return f"{message}\nSee `{command} --help`."
     if isinstance(error, ModuleNotFoundError):
         return _missing_extra(error)
-    if isinstance(error, MemoryError):
+    words = "".join(map(str, _chain(error)))
+    if isinstance(error, MemoryError) or "Failed to allocate" in words:  # OpenCV and OpenVINO
         return "The memory ran out. Run the same command with a lower --memory or fewer --threads."
     if isinstance(error, UnicodeEncodeError) and error.reason == "surrogates not allowed":
         return f"{error.object} is not a UTF-8 name, which GDAL needs. Rename the file or folder."
     where = f"{error.filename}: " if isinstance(error, OSError) and error.filename else ""
-    if any(words in str(link) for link in _chain(error) for words in FULL_DISK.values()):
+    if any(full in words for full in FULL_DISK.values()):
         return (
             f"{where}the disk is full. Free some space, or give a --workdir on another disk, "
             "and run the same command again: finished work is kept."
         )
     if isinstance(error, OSError) and error.strerror and where:
         return f"{where}{error.strerror}. Check the path, and that you may read or write it."
+    if isinstance(error, OSError):  # SQLite, under GDAL, does not say why it could not write.
+        return f"{error}. Check that the disk is there and has room, and run the command again."
     return None
 
 
