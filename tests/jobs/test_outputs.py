@@ -135,3 +135,21 @@ def test_no_job_takes_a_url_for_a_folder_to_make(tmp_path, monkeypatch, job, inp
     with pytest.raises(InputError, match="not a local path"):
         getattr(landtrace, job)(*inputs, "s3://bucket/out.onnx")
     assert not any(tmp_path.iterdir())
+
+
+def test_a_batch_never_replaces_the_files_behind_its_links(tmp_path):
+    for folder in ("all", "some"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "all" / "x.tif").write_text("old")
+    (tmp_path / "some" / "x.tif").symlink_to(tmp_path / "all" / "x.tif")
+    with pytest.raises(InputError, match="is an input"):
+        write(tmp_path / "all", inputs=[tmp_path / "some"], stems=["x"], overwrite=True)
+
+
+def test_finished_blocks_move_to_a_workdir_that_is_given_later(tmp_path):
+    with pytest.raises(OSError), open_job("map", tmp_path / "a.tif", Options()) as job:
+        (job.work.folder / "a.block").write_text("finished")
+        raise OSError
+    with open_job("map", tmp_path / "a.tif", Options(workdir=tmp_path / "new" / "disk")) as job:
+        assert list(tmp_path.rglob("*.block")) == [job.work.folder / "a.block"]
+        assert job.work.folder.parent == tmp_path / "new" / "disk"

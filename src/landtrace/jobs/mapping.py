@@ -98,7 +98,7 @@ class MapJob:
             )
         self._resolution = scene.working_grid(card.pixel_size_m).resolution
         layer = open_heights(heights, scene.grid, job.options.declared, job.work.folder)
-        if self.tiles is None:  # A batch writes only into a folder that holds none of its inputs.
+        if self.tiles is None:  # A batch's files are protected from the start.
             job.protect([*scene.paths, *(layer.paths if layer else ())])
             self.notes += image_notes(scene.image, job.options, self.model)
             self.notes += layer.top.notes if layer else []
@@ -237,7 +237,7 @@ def open_map_job(
     check_has_heights(model, heights)
     options, notes = sized_like_training(image, model.card, options)
     tiles = batch_files(image, options.declared)
-    inputs = [image, heights.ndsm, heights.dsm, heights.dtm, *model.paths, *(tiles or {}).values()]
+    inputs = [image, heights.ndsm, heights.dsm, heights.dtm, *model.paths]
     with open_job(
         model.card.task, output, options, inputs=inputs, probability=probability, stems=tiles
     ) as job:

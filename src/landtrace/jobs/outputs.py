@@ -170,7 +170,11 @@ def open_job(
                 final = _probability_path(probability, job)
                 its_home = home if final.parent == folder else stack.enter_context(claim(final))
                 job.probability = job._stage(final, its_home)
-            job.protect([*inputs, options.aoi])
+            inputs = [*inputs, options.aoi]
+            job.protect(inputs)
+            if stems:  # A tile may be a link to a file in the output folder.
+                folders = (Path(each) for each in inputs if isinstance(each, str | Path))
+                job.protect(file for each in folders for file in each.glob("*"))
             job._refuse_existing()
             try:
                 yield job

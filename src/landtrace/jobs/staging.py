@@ -51,10 +51,13 @@ def work_folder(
     output: Path, home: Path, workdir: str | Path | None, can_resume: Callable[[Path], bool]
 ) -> Iterator[Path]:
     """The same folder for every run on one output. It outlives a run only if it can be resumed."""
-    folder = home / "work"
+    folder = usual = home / "work"
     if workdir is not None:
         folder = local_path(workdir) / f".landtrace-{digest(str(output))}"
     try:
+        if folder != usual and usual.is_dir():  # `--workdir` is the way out of a full disk.
+            shutil.rmtree(folder, ignore_errors=True)
+            shutil.move(usual, folder)
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise unwritable(folder.parent, error) from error
@@ -64,8 +67,7 @@ def work_folder(
         if not can_resume(folder):
             shutil.rmtree(folder, ignore_errors=True)
         raise
-    for finished in {folder, home / "work"}:
-        shutil.rmtree(finished, ignore_errors=True)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def local_path(path: str | Path) -> Path:
@@ -81,7 +83,7 @@ def local_path(path: str | Path) -> Path:
 
 def unwritable(path: Path, error: OSError) -> InputError:
     """The error for a place where nothing can be made."""
-    return InputError(f"{path} cannot be written: {error.strerror}. Choose another place.")
+    return InputError(f"{path} cannot be written: {error.strerror or error}. Choose another place.")
 
 
 def _missing_parents(output: Path) -> list[Path]:
