@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import struct
 import subprocess
 import sys
 import time
@@ -130,6 +131,25 @@ def test_a_failure_on_a_worker_is_not_taken_for_a_lost_scheduler(address, tmp_pa
         with pytest.raises(InputError, match=r"worker tcp://127.* failed: .*gone\.tif"):
             list(workers.map(os.stat, [tmp_path / "gone.tif"]))
         assert list(workers.map(abs, [-1])) == [1]
+
+
+def test_a_worker_with_other_weights_of_the_same_size_is_refused(address, tmp_path, monkeypatch):
+    image = write_raster(tmp_path / "town.tif", town()[0])
+    model, check = tiny_model(tmp_path / "model", pixel_size_m=0.31), cluster.Cluster.check
+    graph = model / "model.onnx"
+
+    def retrain_and_check(*arguments):
+        graph.write_bytes(graph.read_bytes().replace(struct.pack("<f", -4), struct.pack("<f", 40)))
+        check(*arguments)
+
+    monkeypatch.setattr(cluster.Cluster, "check", retrain_and_check)
+    with pytest.raises(InputError, match="different model"):
+        landtrace.buildings(image, tmp_path / "out.tif", model=model, scheduler=address)
+
+
+def test_a_tls_address_with_no_certificates_is_explained(address):
+    with pytest.raises(InputError, match="TLS"), cluster.Cluster(address.replace("tcp", "tls")):
+        pass
 
 
 def test_a_worker_names_what_differs(tmp_path):

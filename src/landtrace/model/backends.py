@@ -63,11 +63,21 @@ def choose_runtime(model: Model, device: str, numerics: str) -> Runtime:
     return Runtime("cpu", "bfloat16" if has_bfloat16() else "float32")
 
 
-def load(model: Model, runtime: Runtime, streams: int = 1, threads: int = 1) -> Backend:
-    """The model, compiled for `streams` calls at once on `threads` in all."""
+def load(
+    model: Model, runtime: Runtime, streams: int = 1, threads: int = 1, sent: bool = False
+) -> Backend:
+    """The model, compiled for `streams` calls at once on `threads` in all.
+
+    One that was `sent` from another machine must have the same files here.
+    """
     key = model.fingerprint, runtime, streams, threads
     with _loading:
         if key not in _loaded:
+            if sent and Model(model.folder, model.card).fingerprint != model.fingerprint:
+                raise InputError(
+                    f"A Dask worker has a different model at {model.folder}. Copy this machine's "
+                    "folder to every worker, or put it on the shared disk."
+                )
             while len(_loaded) >= _KEPT:
                 _loaded.popitem(last=False)
             _loaded[key] = _compile(model, runtime, streams, threads)

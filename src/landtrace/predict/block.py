@@ -49,7 +49,7 @@ class BlockTask:
     def __call__(self, block: Block, threads: int = 1) -> dict[str, bytes]:
         """The block's files, by the name of their layer, on a cluster's worker of `threads`."""
         # OpenVINO's streams take turns and each keeps its memory, so spare ones are not free.
-        backend = load(self.model, self.runtime, threads, threads)
+        backend = load(self.model, self.runtime, threads, threads, sent=True)
         return self.finish(block, self.read(block), backend, backend.batch_size)
 
     def read(self, block: Block) -> Sample:

@@ -36,16 +36,16 @@ class Cluster:
 
     def __init__(self, address: str) -> None:
         self._address = address
-        self._name = without_secrets(address)
+        self._name = without_secrets(str(address))
         self._checked: set[str] = set()
 
     def __enter__(self) -> Self:
         try:
             self._client = Client(self._address, timeout=CONNECT_S, set_as_default=False)
-        except OSError, ValueError, RuntimeError:
+        except (OSError, ValueError, RuntimeError, TypeError) as error:  # The last: TLS is not set.
             raise InputError(
-                f"No Dask scheduler answers at {self._name}. Start one with `dask scheduler`, and "
-                "give the address that it prints, such as tcp://HOST:8786."
+                f"No Dask scheduler answers at {self._name} ({error}). Start one with `dask "
+                "scheduler`, and give the address that it prints, such as tcp://HOST:8786."
             ) from None
         return self
 
