@@ -174,6 +174,25 @@ def test_what_cannot_be_read_is_an_error_alone_and_a_finding_among_others(tmp_pa
     assert [f.kind for f in landtrace.inspect(damaged, model).findings] == ["unreadable", "model"]
     with pytest.raises(InputError, match=r"gone\.tif"):
         landtrace.inspect(model, tmp_path / "gone.tif")
+    with pytest.raises(InputError, match=r"gone\.tif"):
+        landtrace.inspect(tmp_path / "gone.tif", labels=write_layer(tmp_path / "a.geojson", ROOFS))
+    with pytest.raises(InputError, match="damaged"):
+        landtrace.inspect(write_raster(tmp_path / "a.tif", RGB), model=damaged)
+
+
+def test_bands_are_about_the_image_and_not_the_heights_beside_it(tmp_path, model):
+    paths = write_raster(tmp_path / "a.tif", RGB), write_raster(tmp_path / "b.tif", HEIGHTS)
+    findings = landtrace.inspect(*paths, model=model, bands="blue,green,red").findings
+    assert [(each.kind, each.problems) for each in findings] == [("image", []), ("height", [])]
+
+
+def test_what_the_options_would_stop_is_a_problem(tmp_path, model):
+    image = write_raster(tmp_path / "a.tif", RGB)
+    needy = tiny_model(tmp_path / "needy", height="required")
+    labels = write_layer(tmp_path / "a.geojson", ROOFS)
+    assert "without heights" in only(image, model=needy).problems[0].message
+    assert "no INT8" in only(image, model=model, numerics="int8").problems[0].message
+    assert "does not meet" in only(image, labels=labels, aoi="1,2,3,4").problems[0].message
 
 
 def test_it_needs_no_torch(tmp_path, model):

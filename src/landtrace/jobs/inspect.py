@@ -51,6 +51,9 @@ def inspect(
     places = {str(model): model} if model else {name: BUNDLED / name for name in bundled_names()}
     models = {name: open_model(place) for name, place in places.items()}
 
+    if model:
+        check_graphs(models[str(model)])
+
     def describe(path: str | Path) -> Finding:
         if _is_model(path):
             check_graphs(opened := open_model(path))

@@ -31,6 +31,8 @@ def describe_dataset(
     options: Options,
 ) -> Finding:
     """What `train` would find, for `task` or else for the one that the labels suggest."""
+    if not Path(path).is_dir():
+        open_raster(path, options.declared)  # A scene that cannot be read is no data set.
     found = Finding(display_name(path), "dataset")
     if task is None:
         task = "landcover" if class_field else _guess_task(Path(path), labels)
@@ -38,7 +40,12 @@ def describe_dataset(
     found.facts["task"] = task
     with found.trying(f"train {task}"):
         data = open_dataset(
-            task, path, labels=labels, class_field=class_field, declared=options.declared
+            task,
+            path,
+            labels=labels,
+            class_field=class_field,
+            declared=options.declared,
+            aoi=options.aoi,
         )
         found.facts.update(
             training_examples=len(data.train),

@@ -8,11 +8,17 @@ from typing import Any
 import numpy as np
 
 from landtrace.jobs.image_notes import blank_notes, image_notes
-from landtrace.jobs.inputs import declared_for_batch, open_scene, sized_like_training
+from landtrace.jobs.inputs import (
+    check_has_heights,
+    declared_for_batch,
+    open_scene,
+    sized_like_training,
+)
 from landtrace.jobs.inspection.finding import Finding, lon_lat_box
 from landtrace.jobs.options import Options
+from landtrace.model.backends import choose_runtime
 from landtrace.model.folder import Model
-from landtrace.scene.height import above_ground
+from landtrace.scene.height import Heights, above_ground
 from landtrace.scene.height_checks import check_normalised, sample
 from landtrace.scene.imagery import open_imagery
 from landtrace.scene.labels import open_labels
@@ -36,7 +42,9 @@ def describe_raster(
     files: Sequence[str | Path] = tiles or [path]
     raster = open_raster(files[0], options.declared)
     pixels = sample_pixels(raster.sheets)
-    guess = "image" if options.bands else _guess_kind(raster, pixels)
+    # `--bands` is about the imagery, and not about the heights or labels that are given with it.
+    named = len(options.declared.bands or ()) == len(raster.sheets[0].header.colours)
+    guess = "image" if named else _guess_kind(raster, pixels)
     found = Finding(display_name(path), kind or guess, _grid_facts(raster))
     if tiles:
         found.facts["tiles"] = len(tiles)
@@ -118,7 +126,10 @@ def _as_image(
     for name, model in {} if found.problems else models.items():
         card = model.card
         job = card.task if name == card.task else f"{card.task} with {name}"
+        with found.trying(f"{job} without heights"):
+            check_has_heights(model, Heights())
         with found.trying(job):
+            choose_runtime(model, options.device, options.numerics)
             sized, notes = sized_like_training(files[0], card, options)
             found.notes.extend(notes)
             declared = declared_for_batch(card, files, sized.declared) if files[1:] else None
