@@ -11,7 +11,7 @@ from rasterio.windows import Window
 from landtrace.jobs.options import Options, SharedOptions
 from landtrace.jobs.outputs import Job, open_job
 from landtrace.predict.store import store
-from landtrace.progress import quietly, task
+from landtrace.progress import task
 from landtrace.report.content import MAX_VIEWS, Report, View
 from landtrace.scene.aoi import open_aoi
 from landtrace.scene.cog import BLOCK, Bands, write_cog
@@ -74,7 +74,11 @@ def height(
             notes = notes + layer.top.notes
             totals = _write(job.raster, layer, job)
         else:
-            totals = _write_all(sources, job)
+
+            def write(stem: str) -> np.ndarray:
+                return _write(job.tiles[stem], _open(sources[job.tiles[stem]], job), job)
+
+            totals = np.concatenate(job.map_tiles(write))
         pixels = totals[:, 0].sum()
         mean = round(float(totals[:, 1].sum() / pixels), 3) if pixels else None
         highest = round(float(totals[:, 2].max()), 3) if pixels else None
@@ -102,17 +106,6 @@ def _open(heights: Heights, job: Job) -> AboveGround:
         surfaces.append(open_surface(heights.dtm, None, declared, grid))
     dsm, *dtm = in_unit(surfaces, heights.unit)
     return above_ground(dsm, dtm[0] if dtm else None, grid, job.work.folder)
-
-
-def _write_all(sources: dict[Path, Heights], job: Job) -> np.ndarray:
-    def write(path: Path) -> np.ndarray:
-        with quietly():
-            totals = _write(path, _open(sources[path], job), job)
-        advance()
-        return totals
-
-    with task("Measuring tiles", len(sources)) as advance:
-        return np.concatenate(list(job.work.map(write, sources)))
 
 
 def _write(path: Path, layer: AboveGround, job: Job) -> np.ndarray:

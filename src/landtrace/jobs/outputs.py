@@ -65,7 +65,7 @@ class Job:
                 return write(stem)
 
         results = []
-        with task("Predicting tiles", len(self.tiles)) as advance:
+        with task("Mapping tiles", len(self.tiles)) as advance:
             for result in self.work.map(quiet, self.tiles):
                 results.append(result)
                 advance()

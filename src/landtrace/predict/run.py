@@ -38,7 +38,6 @@ class Prediction(BlockLayer):
 
     previews: Mapping[str, BlockLayer] = field(default_factory=dict)
     grays: Mapping[str, BlockLayer] = field(default_factory=dict)
-    precision: str = ""
     working_grid: Grid | None = None
 
 
@@ -79,7 +78,6 @@ def predict(
         additive=card.blend,
         previews={each.input: layers[each.name] for each in copies if not each.gray},
         grays={each.input: layers[each.name] for each in copies if each.gray},
-        precision=runtime.precision,
         working_grid=grid,
     )
 
