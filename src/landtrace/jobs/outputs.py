@@ -65,7 +65,7 @@ class Job:
                 return write(stem)
 
         results = []
-        with task("Predicting tiles", len(self.tiles)) as advance:
+        with task("Mapping tiles", len(self.tiles)) as advance:
             for result in self.work.map(quiet, self.tiles):
                 results.append(result)
                 advance()
@@ -170,7 +170,11 @@ def open_job(
                 final = _probability_path(probability, job)
                 its_home = home if final.parent == folder else stack.enter_context(claim(final))
                 job.probability = job._stage(final, its_home)
-            job.protect([*inputs, options.aoi])
+            inputs = [*inputs, options.aoi]
+            job.protect(inputs)
+            if stems:  # A tile may be a link to a file in the output folder.
+                folders = (Path(each) for each in inputs if isinstance(each, str | Path))
+                job.protect(file for each in folders for file in each.glob("*"))
             job._refuse_existing()
             try:
                 yield job
@@ -265,7 +269,7 @@ def _remove_sidecars(final: Path) -> None:
 def _identity(path: str | Path) -> tuple[int, int] | None:
     """What links and other spellings of one file have in common; None if it is no local file."""
     try:
-        status = Path(path).expanduser().stat()
-    except OSError, ValueError, RuntimeError:
+        status = Path(path).stat()
+    except OSError, ValueError:
         return None
     return status.st_dev, status.st_ino
