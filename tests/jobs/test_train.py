@@ -15,6 +15,7 @@ from landtrace.nets.compact import Compact
 from landtrace.scene.imagery import open_imagery
 from landtrace.scene.source import Declared
 from landtrace.training import finish, fit, hardware
+from tests.range_server import serve
 from tests.rasters import raw_counts, town, write_raster
 from tests.vectors import box, write_vector
 
@@ -63,6 +64,18 @@ def test_a_trained_model_finds_buildings_that_it_has_not_seen(tiles, tmp_path):
     landtrace.buildings(tmp_path / "town.tif", tmp_path / "out.tif", model=result.model)
     found = read(tmp_path / "out.tif") == 1
     assert (found & mask).sum() / (found | mask).sum() > 0.8
+
+
+def test_a_model_folder_holds_no_signature_of_its_imagery(tmp_path):
+    image, mask, _ = town(512)
+    write_raster(tmp_path / "town.tif", image)
+    write_raster(tmp_path / "mask.tif", mask)
+    with serve(tmp_path) as address:
+        scene, labels = (f"{address}/{name}.tif?sig=hush/hush" for name in ("town", "mask"))
+        options = {"labels": labels, "start_from": "buildings", "steps": 0, **QUICK}
+        result = landtrace.train("buildings", scene, tmp_path / "model", **options)
+    assert open_model(result.model).card.training["data"] == "town.tif"
+    assert not any(b"hush" in path.read_bytes() for path in result.model.iterdir())
 
 
 def test_land_cover_keeps_codes_and_can_do_without_its_heights(tmp_path):

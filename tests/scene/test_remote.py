@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio.shutil
 from rasterio.windows import Window
 
 from landtrace.errors import InputError
@@ -85,8 +86,13 @@ def test_remote_jpeg_gives_the_pixels_of_the_local_file(tmp_path, name, options,
     assert SECRET not in caplog.text
 
 
-def test_a_local_vrt_of_a_remote_file_is_tried_again_too(folder, tmp_path):
-    with serve(folder, failures=0.4, seed=1) as address:
+@pytest.mark.parametrize("seed", range(3))
+def test_a_local_vrt_of_a_remote_file_is_tried_again_too(folder, tmp_path, seed):
+    # While any other VRT is open, GDAL reports a failed source once and then gives zeros.
+    rasterio.shutil.copy(folder / "cog.tif", tmp_path / "other.vrt", driver="VRT")
+    other = open_raster(tmp_path / "other.vrt")
+    other.read(other.grid)
+    with serve(folder, failures=0.4, seed=seed) as address:
         (tmp_path / "a.vrt").write_text(
             '<VRTDataset rasterXSize="1536" rasterYSize="1536"><VRTRasterBand dataType="Byte">'
             "<SimpleSource>"
@@ -108,6 +114,16 @@ def test_the_fingerprint_follows_the_file_and_not_the_signature(tmp_path):
         changed = open_raster(signed(address, "a.tif"))
         assert changed.fingerprint != first
         assert np.array_equal(changed.read(changed.grid).values, texture(64, seed=1))
+
+
+def test_the_fingerprint_of_a_local_vrt_follows_its_remote_source(tmp_path):
+    write_raster(tmp_path / "a.tif", texture(64))
+    with serve(tmp_path) as address:
+        rasterio.shutil.copy(f"{address}/a.tif", tmp_path / "a.vrt", driver="VRT")
+        first = open_raster(tmp_path / "a.vrt").fingerprint
+        assert open_raster(tmp_path / "a.vrt").fingerprint == first
+        write_raster(tmp_path / "a.tif", texture(64, seed=1))
+        assert open_raster(tmp_path / "a.vrt").fingerprint != first
 
 
 @pytest.mark.parametrize(

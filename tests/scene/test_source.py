@@ -1,4 +1,5 @@
 import pickle
+import zipfile
 import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -202,6 +203,20 @@ def test_a_changed_file_is_read_afresh_under_a_new_fingerprint(tmp_path):
     second = open_raster(write_raster(tmp_path / "a.tif", np.full((600, 600), 2, np.uint8)))
     assert second.fingerprint != first.fingerprint
     assert (second.read(second.grid).values == 2).all()
+
+
+def test_the_fingerprint_follows_a_nested_vrt_s_source_and_an_archive(tmp_path):
+    nested = vrt(tmp_path / "outer.vrt", 64, [("inner.vrt", 0)])
+    vrt(tmp_path / "inner.vrt", 64, [("a.tif", 0)])
+    values, found = np.ones((2000, 2000), np.uint8), set()
+    for corner in (1, 2):
+        values[0, 0] = corner
+        write_raster(tmp_path / "a.tif", values)
+        with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+            archive.write(tmp_path / "a.tif", "a.tif")
+        found |= {open_raster(p).fingerprint for p in (nested, f"/vsizip/{tmp_path}/a.zip/a.tif")}
+    assert len(found) == 4
+    assert str(tmp_path / "a.tif") in open_raster(nested).paths
 
 
 def test_a_pickled_layer_reads_from_another_folder(tmp_path, monkeypatch):

@@ -17,7 +17,7 @@ from landtrace.nets import READS_HEIGHT, check_options
 from landtrace.progress import quietly, say
 from landtrace.scene.height import Heights
 from landtrace.scene.layer import digest
-from landtrace.scene.source import releasing_files
+from landtrace.scene.source import display_name, releasing_files
 from landtrace.training import design
 from landtrace.training.dataset import Dataset, open_dataset
 from landtrace.training.run import REPORT_FILE, Run
@@ -104,7 +104,7 @@ def train(
     heights = Heights(ndsm, dsm, dtm, settings.height_unit)
     if heights and arch not in READS_HEIGHT:
         raise InputError(f"{arch} reads no heights. Leave them out, or choose --arch compact.")
-    file = None if encoder_weights is None else Path(encoder_weights).expanduser()
+    file = None if encoder_weights is None else Path(encoder_weights)
     read = [*(each.weights for each in (base, guide) if each), file]
 
     with (
@@ -153,7 +153,7 @@ def train(
 
         run = Run(
             network,
-            _with_origin(card, dataset, Path(data).name, start, base),
+            _with_origin(card, dataset, Path(display_name(data)).name, start, base),
             how,
             [Pool(dataset.train)],
             dataset.val,
@@ -173,7 +173,7 @@ def train(
         given = {name: path for name, path in inputs.items() if path}
         card = run.execute(staged, _checkpoint(work, key), given).card
 
-    folder = Path(output).expanduser()
+    folder = Path(output)
     fitted = card.training["steps"], card.training["seconds"]
     notes = [*card.limitations, *settings.unused_scheduler]
     return TrainResult(

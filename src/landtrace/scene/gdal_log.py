@@ -1,4 +1,4 @@
-"""GDAL's messages about remote files: kept free of secrets, and watched for reads that failed.
+"""GDAL's messages: kept free of secrets, and watched for failures that it does not raise.
 
 When a connection drops, GDAL often only logs that, and carries on without a CRS or a mask.
 """
@@ -48,6 +48,12 @@ def no_failed_reads() -> Iterator[None]:
         raise RasterioIOError("part of it did not arrive")
 
 
+def errors_logged() -> int:
+    """How many errors GDAL has logged on this thread since the first call."""
+    _filter_logs()
+    return getattr(_thread, "errors", 0)
+
+
 @cache
 def _filter_logs() -> None:
     ours = [name for name in list(logging.root.manager.loggerDict) if name.startswith("rasterio")]
@@ -62,6 +68,8 @@ def _check(record: logging.LogRecord) -> bool:
     record.msg, record.args = scrubbed(record.getMessage()), ()
     if record.name not in _GDAL_LOGGERS:
         return True
+    if "signalled an error" in record.msg:
+        _thread.errors = errors_logged() + 1
     if _FAILED_READ.search(record.msg):
         _thread.failed = True
     return logging.getLogger("rasterio").isEnabledFor(record.levelno)

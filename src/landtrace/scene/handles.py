@@ -19,7 +19,7 @@ from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
 from landtrace.errors import InputError
-from landtrace.scene.gdal_log import guard_secrets, no_failed_reads, scrubbed
+from landtrace.scene.gdal_log import errors_logged, guard_secrets, no_failed_reads, scrubbed
 from landtrace.scene.location import display_name, is_remote
 
 MOST_IDLE_HANDLES = 32
@@ -106,25 +106,35 @@ def with_dataset[T](
     threads = {"GDAL_NUM_THREADS": "1"} if decode_alone.get() else {}
     while True:
         dataset = _pool().take(keep_as) if keep_as else None
+        errors, sound = errors_logged(), False
         with rasterio.Env(**options, **threads):
             try:
                 with no_failed_reads() if remote else nullcontext():
                     dataset = dataset or rasterio.open(path, sharing=False, **open_options)
                     result = use(dataset)
-                if keep_as:
-                    _pool().give(keep_as, dataset)
-                    dataset = None
+                sound = errors_logged() == errors or dataset.driver != "VRT"
                 return result
             except (OSError, RasterioError, CPLE_BaseError, CRSError, UnicodeError) as error:
                 cause = _first_cause(error)
             finally:
                 if dataset is not None:
-                    dataset.close()
+                    _put_away(dataset, keep_as, sound)
         if not pauses or _LASTING.search(cause):
             raise InputError(
                 _explain(display_name(path), cause, remote, opened=dataset is not None)
             )
         time.sleep(pauses.pop(0))
+
+
+def _put_away(dataset: DatasetReader, keep_as: str | None, sound: bool) -> None:
+    if sound and keep_as:
+        _pool().give(keep_as, dataset)
+    elif sound or dataset.driver != "VRT":
+        dataset.close()
+    else:
+        # GDAL remembers a source that failed to open by the VRT's address in memory, and from
+        # then on reads it as zeros with no error. Once closed, a new VRT could get that address.
+        atexit.register(dataset.close)
 
 
 @atexit.register  # Left to the interpreter's last moments, rasterio prints an error for each.

@@ -29,6 +29,7 @@ from landtrace.scene.location import (
 )
 from landtrace.scene.prj import find_prj, read_prj
 from landtrace.scene.storage import Storage, check_complete, describe_storage
+from landtrace.scene.versions import files_behind, version
 from landtrace.scene.web import remote_stamp
 
 
@@ -81,17 +82,18 @@ def _describe(
     check_complete(dataset, name)
     colours = tuple(colour.name for colour in dataset.colorinterp)
     flags = dataset.mask_flag_enums[0]
-    for url in filter(is_remote, dataset.files):
-        guard_secrets(url)
     prj = None if dataset.crs or declared.pixel_size else find_prj(dataset.files)
-    files = tuple(map(display_name, [*dataset.files, *filter(None, [prj])])) or (name,)
+    behind = [*files_behind(dataset), *map(str, filter(None, [prj]))] or [location]
+    for url in filter(is_remote, behind):
+        guard_secrets(url)
+    files = tuple(map(display_name, behind))
     nodata = dataset.nodatavals if declared.nodata is None else (declared.nodata,) * dataset.count
     return Header(
         location=location,
         name=name,
         files=files,
         remote=any(map(is_remote, files)),
-        stamp=digest(name, served if served and any(served[:2]) else _version(dataset, files)),
+        stamp=digest(name, served if served and any(served[:2]) else version(dataset, behind)),
         grid=_place(dataset, name, declared, prj),
         dtype=np.result_type(*dataset.dtypes),
         colours=colours,
@@ -127,17 +129,6 @@ def _check_bands(dataset: DatasetReader, name: str) -> None:
         )
     if any("complex" in dtype for dtype in dataset.dtypes):
         raise InputError(f"{name} holds complex numbers. Convert it to amplitude first.")
-
-
-def _version(dataset: DatasetReader, files: tuple[str, ...]) -> object:
-    """What tells this version of the file, and of its sidecars and sources, from others."""
-    stamps = [(file, local_stamp(file)) for file in files]
-    if stamps[0][1]:
-        return stamps
-    # With no date to go by, the pixels along the diagonal stand for the file.
-    corners = [(dataset.height * n // 6, dataset.width * n // 6) for n in (1, 3, 5)]
-    pixels = [dataset.read(1, window=((y, y + 256), (x, x + 256))).tobytes() for y, x in corners]
-    return dataset.shape, dataset.transform, pixels
 
 
 def _place(dataset: DatasetReader, name: str, declared: Declared, prj: Path | None) -> Grid:
