@@ -1,6 +1,6 @@
 import pickle
-import zipfile
 import shutil
+import zipfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
