@@ -53,8 +53,7 @@ def estimate_ground(lowest: np.ndarray, cell_m: float) -> np.ndarray:
     lowest = _without_pits(lowest)
     known, raised = open_ground(lowest, cell_m)
     ground = interpolate(lowest, known if known.any() else np.isfinite(lowest))
-    roofs = cv2.morphologyEx(raised.view(np.uint8), cv2.MORPH_CLOSE, _square(7))
-    candidates = np.where(cv2.dilate(roofs, _square(3)), np.float32("nan"), lowest)
+    candidates = np.where(_roofs(lowest, known, raised, cell_m), np.float32("nan"), lowest)
     canopy = _canopy_height(candidates - ground, known, cell_m)
     scarce = known.sum() < 0.25 * np.isfinite(lowest).sum()
     for window_m in CLOSE_SEARCH_WINDOWS_M if scarce else SEARCH_WINDOWS_M:
@@ -161,6 +160,19 @@ def _decks(runs: _Runs, cell_m: float) -> tuple[np.ndarray, np.ndarray]:
     length *= deck & (length * cell_m <= WIDEST_DECK_M)
     columns = np.arange(length.sum()) + np.repeat(start - np.cumsum(length) + length, length)
     return np.repeat(runs.row[up], length), columns
+
+
+def _roofs(lowest: np.ndarray, known: np.ndarray, raised: np.ndarray, cell_m: float) -> np.ndarray:
+    """The raised regions with their walls, and what they enclose unless it is a yard below them."""
+    closed = cv2.morphologyEx(raised.view(np.uint8), cv2.MORPH_CLOSE, _square(7))
+    roofs = cv2.dilate(closed, _square(3))
+    count, parts = cv2.connectedComponents(1 - roofs, connectivity=4)
+    beside = cv2.erode(np.where(raised, lowest, np.float32("inf")), _square(7))
+    at_roof = np.isfinite(beside)
+    on_top = np.bincount(parts[at_roof], minlength=count) > 0
+    on_top &= np.bincount(parts.ravel()) * cell_m**2 < LARGEST_ROOF_M2
+    on_top[parts[known | (at_roof & (lowest < beside - WALL_M))]] = False
+    return on_top.take(parts) | roofs.view(bool)
 
 
 def _metres_from(known: np.ndarray, cell_m: float) -> np.ndarray:
