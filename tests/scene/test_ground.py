@@ -50,6 +50,20 @@ def test_a_low_roof_150_m_wide_is_not_ground(corner, slope):
     assert ground_error(slope * X, roof * (4 + 3 * chimneys))[roof].mean() < 0.5
 
 
+@pytest.mark.parametrize("side", [18, 60])
+def test_what_stands_on_a_wide_roof_is_not_ground(side):
+    plant = box(290, 290 + side, 290, 290 + side) * (canopy() - 10) / 3
+    assert ground_error(0.01 * X, 10 * box(150, 450, 180, 420) + plant).max() < 0.5
+
+
+@pytest.mark.parametrize("degrees", [0, 15, 30, 45])
+@pytest.mark.parametrize("tooth", [10, 16])
+def test_a_saw_tooth_roof_is_not_ground_however_it_is_turned(degrees, tooth):
+    place = (X - 300 + 1j * (Y - 300)) * np.exp(1j * np.radians(degrees))
+    roof = (abs(place.real) < 75) & (abs(place.imag) < 60)
+    assert ground_error(0.01 * X, roof * (7 + 3 * (place.real % tooth) / tooth)).max() < 0.5
+
+
 def test_blurred_walls_are_still_walls():
     roof = box(200, 350, 200, 380)
     assert ground_error(0.2 * X, cv2.GaussianBlur(8.0 * roof, (0, 0), 2.5))[roof].mean() < 1

@@ -14,6 +14,7 @@ from landtrace.scene.interpolate import interpolate, slopes
 
 STEP_M = 0.6  # a rise between two cells, beyond the local slope, that ends a smooth region
 WALL_M = 1.5  # the least height of a raised region
+TALL_WALL_M = 4  # more than the steps in a saw-tooth roof
 WALL_WIDTH_M = 12  # with the rough cells on both sides of it
 WIDEST_DECK_M = 220
 CANOPY_GAP_M = 10  # a point this far below those around it is on the ground
@@ -40,11 +41,11 @@ class _Runs(NamedTuple):
         chosen = kept[self.region]
         return _Runs(*(part[chosen] for part in self))
 
-    def walls(self, cell_m: float) -> np.ndarray:
+    def walls(self, cell_m: float, least_m: float = WALL_M) -> np.ndarray:
         """From each run to the next in its row: 1 for a wall up, -1 for a wall down, else 0."""
         rise = self.first_z[1:] - self.last_z[:-1]
         gap_m = (self.first[1:] - self.last[:-1]) * cell_m
-        steep = np.abs(rise) > WALL_M + 0.15 * gap_m
+        steep = np.abs(rise) > least_m + 0.15 * gap_m
         return np.sign(rise) * (steep & (self.row[1:] == self.row[:-1]))
 
 
@@ -128,8 +129,12 @@ def open_ground(lowest: np.ndarray, cell_m: float) -> tuple[np.ndarray, np.ndarr
         drops, sides = np.add(*(_drops(runs.of(kept), count, cell_m) for runs in (across, down)))
         kept &= drops <= share * sides
     ground = kept.take(regions)
-    ground[_decks(across.of(kept), cell_m)] = False
-    ground.T[_decks(down.of(kept), cell_m)] = False
+    for runs, rows in ((across, ground), (down, ground.T)):
+        rows[_decks(runs.of(kept), cell_m, WALL_M)] = False
+        rows[_decks(runs.of(wide), cell_m, TALL_WALL_M)] = False
+    # The tips of a small region that is mostly deck would lift the ground under all of it.
+    mostly = np.bincount(regions[ground], minlength=count) > cells / 2
+    ground &= (mostly | (cells > lowest.size / 10)).take(regions)
     return ground, (wide & ~bumpy).take(regions) & ~ground
 
 
@@ -149,14 +154,18 @@ def _drops(runs: _Runs, count: int, cell_m: float) -> np.ndarray:
     return np.stack([drops, sides])
 
 
-def _decks(runs: _Runs, cell_m: float) -> tuple[np.ndarray, np.ndarray]:
+def _decks(runs: _Runs, cell_m: float, wall_m: float) -> tuple[np.ndarray, np.ndarray]:
     """Cells between a wall up and a wall down: bridges, and roofs that meet a hillside."""
-    walls = runs.walls(cell_m) * ((runs.first[1:] - runs.last[:-1]) * cell_m <= WALL_WIDTH_M)
+    walls = runs.walls(cell_m, wall_m)
+    walls *= (runs.first[1:] - runs.last[:-1]) * cell_m <= WALL_WIDTH_M
     at = np.flatnonzero(walls)
     up, down = at[:-1], at[1:]
     start = runs.first[up + 1]
     length = runs.last[down] + 1 - start
     deck = (walls[up] > walls[down]) & (runs.row[up] == runs.row[down])
+    if wall_m > WALL_M and len(at):  # a street between two roofs whose inner walls are hidden
+        floor = np.minimum.reduceat(np.minimum(runs.first_z, runs.last_z), at + 1)[:-1]
+        deck &= floor > np.maximum(runs.last_z[up], runs.first_z[down + 1]) + WALL_M
     length *= deck & (length * cell_m <= WIDEST_DECK_M)
     columns = np.arange(length.sum()) + np.repeat(start - np.cumsum(length) + length, length)
     return np.repeat(runs.row[up], length), columns
@@ -166,6 +175,7 @@ def _roofs(lowest: np.ndarray, known: np.ndarray, raised: np.ndarray, cell_m: fl
     """The raised regions with their walls, and what they enclose unless it is a yard below them."""
     closed = cv2.morphologyEx(raised.view(np.uint8), cv2.MORPH_CLOSE, _square(7))
     roofs = cv2.dilate(closed, _square(3))
+    parts: np.ndarray
     count, parts = cv2.connectedComponents(1 - roofs, connectivity=4)
     beside = cv2.erode(np.where(raised, lowest, np.float32("inf")), _square(7))
     at_roof = np.isfinite(beside)
