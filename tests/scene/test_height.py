@@ -113,6 +113,15 @@ def test_a_unit_in_a_tag_counts(write):
     assert np.abs(heights(ndsm=ndsm) - HOUSES).max() < 1e-4
 
 
+def test_a_sheet_in_another_unit_than_the_first_is_refused(write, tmp_path):
+    write("dsm/a.tif", TERRAIN)
+    feet = write("dsm/b.tif", TERRAIN / 0.3048, transform=north_up(1.0, WEST + 240))
+    with rasterio.open(feet, "r+") as dataset:
+        dataset.update_tags(1, units="ft")
+    with pytest.raises(InputError, match=r"b\.tif differs from .*a\.tif in its unit"):
+        heights(dsm=tmp_path / "dsm")
+
+
 def test_undeclared_centimetres_are_named_as_a_cause(write):
     with pytest.raises(InputError, match="cm or mm, give --height-unit"):
         heights(dsm=write("dsm.tif", TERRAIN * 100))

@@ -92,7 +92,7 @@ class Surface:
         """Metres in the unit of the band, or else of the vertical CRS, if there is one."""
         crs = self.raw.grid.crs
         vertical = crs and re.search(r'VERT_CS\[.*?UNIT\["[^"]*",([\d.]+)', crs.to_wkt())
-        band = _metres_in_text(self.raw.units or self.raw.tags.get("units", ""))
+        band = next(filter(None, map(_band_unit, self.raw.sheets)), None)
         return band or (float(vertical[1]) if vertical else None)
 
     @property
@@ -167,6 +167,12 @@ def surface_of(path: str | Path, declared: Declared) -> Surface:
             f"{raw.name} has a colour table, so its values are classes or colours. "
             "Give the file of heights."
         )
+    first, *rest = raw.sheets
+    if other := next((s for s in rest if (_band_unit(s) or 1) != (_band_unit(first) or 1)), None):
+        raise InputError(
+            f"{other.header.name} differs from {first.header.name} in its unit of height. "
+            "Convert one, or declare the same unit in both."
+        )
     return Surface(raw)
 
 
@@ -184,8 +190,9 @@ def parse_unit(unit: str | float) -> float:
     return metres
 
 
-def _metres_in_text(text: str) -> float | None:
+def _band_unit(sheet: Sheet) -> float | None:
     """The unit that a file names, also among other words, as in `feet above NAVD88`."""
+    text = sheet.header.units or sheet.header.tags.get("units", "")
     words = map(_metres_per, [text, *re.findall(r"[a-z]+", text, re.I)])
     return next(filter(None, words), None)
 
