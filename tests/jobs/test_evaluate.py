@@ -286,3 +286,41 @@ def test_a_class_255_that_is_never_predicted_still_counts(tmp_path):
     tagged(predicted, LANDTRACE_TASK="landcover", CLASS_0="a", CLASS_127="b", CLASS_255="c")
     result = evaluate(predicted, write_raster(tmp_path / "t.tif", true))
     assert {each.code: each.recall for each in result.classes} == {0: 1, 127: 1, 255: 0}
+
+
+@pytest.fixture
+def tiles(tmp_path):
+    """Vector tiles: one house missed, four found, and none. The IoU is 400 / 600."""
+    houses = [box(20 * n, 0) for n in range(4)]
+    for stem, found, true in [("a", [box(530, 0)], [box(500, 0)]), ("b", houses, houses)]:
+        statuses = {"status": ["new" if stem == "a" else "unchanged"] * len(found)}
+        write_vector(tmp_path / f"p/{stem}.gpkg", found, statuses)
+        write_vector(tmp_path / f"t/{stem}.gpkg", true + [true[0].centroid] * (stem == "b"))
+    for side in "pt":
+        (tmp_path / side / "c.geojson").write_text('{"type":"FeatureCollection","features":[]}')
+    return tmp_path / "p", tmp_path / "t"
+
+
+def test_vector_tiles_are_judged_together_and_weigh_by_their_area(tiles):
+    result = evaluate(*tiles)
+    assert (result.protocol, result.iou) == ("buildings", pytest.approx(4 / 6, abs=0.005))
+    assert (result.objects.f1, result.pixel_size_m) == (0.8, 0.0156)
+    assert "Truth: 6 features; 1 that are no polygons." in result.notes
+
+
+@pytest.mark.parametrize("option", ["aoi", "labelled_area"])
+def test_an_area_may_miss_some_tiles_but_not_all(tiles, tmp_path, option):
+    area = write_vector(tmp_path / "area.gpkg", [box(-5, -5, 40, 20)])
+    result = evaluate(*tiles, pixel_size=1, **{option: area})
+    assert (result.pairs, result.iou, result.confusion[1]) == (1, 1, [0, 200])
+    with pytest.raises(InputError, match=r"far\.gpkg"):
+        evaluate(*tiles, **{option: write_vector(tmp_path / "far.gpkg", [box(0, 900)])})
+
+
+def test_a_benchmark_counts_roofs_under_nodata_as_missed_but_not_the_collar(tmp_path):
+    found = np.zeros((20, 40), np.uint8)
+    found[:10, :10], found[:, 20:] = 1, 255
+    predicted = write_raster(tmp_path / "p.tif", found, transform=north_up(1), nodata=255)
+    true = write_vector(tmp_path / "t.gpkg", [box(0, 0), box(25, 0)])
+    result = evaluate(predicted, true, protocol="mdnnet")
+    assert (result.oa, result.recall, result.objects.recall) == (400 / 500, 0.5, 0.5)

@@ -60,8 +60,13 @@ def evaluate(
         predicted, true = in_common_classes(*reader.both(*sides, how), how)
         classes = _classes(how, predicted[0], true[0])
         counters = []
-        for pair, ours, theirs in zip(pairs, predicted, true, strict=True):
-            placed = place(ours, theirs, options.declared, options.aoi, labelled_area)
+        tiles = zip(predicted, true, strict=True)
+        places = place(tiles, options.declared, options.aoi, labelled_area)
+        if missed := places.count(None):
+            notes.append(f"Tiles outside the given area, which are not scored: {missed:,}.")
+        for pair, ours, placed in zip(pairs, predicted, places, strict=True):
+            if placed is None:
+                continue
             outlines = None
             # A plain raster is stretched over a placed truth, and its polygons do not follow.
             in_place = ours.grid.georeferenced or ours.grid.transform == placed.grid.transform
@@ -158,9 +163,9 @@ def _evaluation(
         pixel_scores(counts.pixels, classes, outside_mean, protocol, strict=strict)
         for strict in (False, True)
     )
-    sizes = {counter.pair.grid.resolution for counter in counters}
+    sizes = [each.pair.grid.resolution or 0 for each in counters if each.pair.blocks]
     objects = counts.objects.scores() if counts.objects else None
-    notes += class_notes(first.pair.predicted, first.pair.true, protocol)
+    notes += class_notes([counter.pair for counter in counters], protocol)
     notes += coverage_notes(counts.pixels, strict["oa"], protocol, true.drawn)
     if protocol.two_classes:
         traced = true.drawn and not predicted.drawn and first.outlines is None
@@ -173,6 +178,6 @@ def _evaluation(
         **(strict if protocol.published else lenient),
         objects=objects,
         pairs=len(counters),
-        pixel_size_m=None if None in sizes else round(float(np.median([*sizes])), 4),
+        pixel_size_m=round(float(np.median(sizes)), 4) if sizes and all(sizes) else None,
         notes=notes,
     )

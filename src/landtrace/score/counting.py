@@ -90,7 +90,9 @@ class Counter:
         pixels = counts.astype(np.int64)
         if not self.protocol.two_classes:
             return _Block(pixels, None)
-        scored = (true != none) & (predicted != none)
+        if isinstance(self.pair.true.keys, DrawnKeys):
+            pixels[0, none] = 0  # Polygons leave as background also what no image has shown.
+        scored = (true != none) & ((predicted != none) | self.protocol.published)
         masks = [
             np.zeros_like(scored) if isinstance(side.keys, DrawnKeys) else classes == 1
             for side, classes in zip(self._object_sides, (true, predicted), strict=True)

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from landtrace.scene.classes import LandClass
+from landtrace.scene.label_vectors import DrawnKeys, drawn_notes
 from landtrace.scene.labels import Labels
 from landtrace.scene.legend import folded
 from landtrace.score.objects import ObjectScores
+from landtrace.score.placing import Placed
 from landtrace.score.protocols import Protocol
 
 UNSEEN_IS_MISSED = (
@@ -18,12 +20,13 @@ UNSEEN_IS_MISSED = (
 _GAIN_BY_RENUMBERING = 0.25
 
 
-def class_notes(predicted: Labels, true: Labels, protocol: Protocol) -> list[str]:
+def class_notes(pairs: Sequence[Placed], protocol: Protocol) -> list[str]:
     """How each side's values were read, and the codes that they name differently."""
+    predicted, true = [pair.predicted for pair in pairs], [pair.true for pair in pairs]
     notes = [f"Prediction: {note}" for note in _remarks(predicted)]
     notes += [f"Truth: {note}" for note in _remarks(true)]
-    names = {each.code: each.name for each in true.classes}
-    for each in () if protocol.two_classes else predicted.classes:
+    names = {each.code: each.name for each in true[0].classes}
+    for each in () if protocol.two_classes else predicted[0].classes:
         other = names.get(each.code, each.name)
         named = not any(name.startswith(("class ", "#")) for name in (each.name, other))
         if named and folded(other) != folded(each.name):
@@ -59,7 +62,6 @@ def coverage_notes(
     notes = []
     labelled, unpredicted = pixels[:-1].sum(), pixels[:-1, -1].sum()
     if protocol.two_classes and drawn:
-        # Polygons label all ground as background, also where no image was ever taken.
         if unseen := pixels[1, -1]:
             fate = "count as wrong" if protocol.published else "are not scored"
             share = _share(unseen, pixels[1].sum())
@@ -96,10 +98,11 @@ def object_notes(objects: ObjectScores | None, traced: bool) -> list[str]:
     return notes
 
 
-def _remarks(side: Labels) -> list[str]:
-    """A side's notes, without a bare count of its features."""
-    notes = [note for note in side.notes if not note.endswith(" features.")]
-    return [note.removeprefix("Labels: ") for note in notes]
+def _remarks(tiles: list[Labels]) -> list[str]:
+    """The notes on all of a side's files, without a bare count of their features."""
+    drawn = [tile.keys for tile in tiles if isinstance(tile.keys, DrawnKeys)]
+    notes = (drawn_notes(drawn) if drawn else []) + tiles[0].legend.notes
+    return [note.removeprefix("Labels: ") for note in notes if not note.endswith(" features.")]
 
 
 def _share(part: int, whole: int) -> str:

@@ -1,12 +1,15 @@
 """The grid on which a pair is scored, and the blocks of it that hold anything."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import shapely
 from affine import Affine
+from rasterio.crs import CRS
 from rasterio.windows import Window
 
 from landtrace.errors import InputError
@@ -41,25 +44,53 @@ class Placed:
 
 
 def place(
-    predicted: Labels,
-    true: Labels,
+    pairs: Iterable[tuple[Labels, Labels]],
+    declared: Declared,
+    aoi: AoiValue | None,
+    labelled_area: str | Path | None,
+) -> list[Placed | None]:
+    """Each prediction and truth on the truth's pixels, else the prediction's, else a grid of ours.
+
+    A tile that the areas miss is None.
+    """
+    sides = [_laid_together(*pair) for pair in pairs]
+    _check_overlap(sides)
+    grids = [each[0].grid for each in map(_rasters, sides) if each]
+    grids = grids or _grids_over([*map(_drawn, sides)], declared.pixel_size)
+    placed: list[Placed | None] = []
+    for pair, grid in zip(sides, grids, strict=True):
+        try:
+            placed.append(_on_grid(pair, grid, declared, aoi, labelled_area))
+        except InputError:
+            placed.append(None)
+            if len(placed) == len(sides) and not any(placed):
+                raise
+    return placed
+
+
+def _rasters(pair: tuple[Labels, Labels]) -> list[Labels]:
+    return [side for side in reversed(pair) if isinstance(side.keys, RasterKeys)]
+
+
+def _drawn(pair: tuple[Labels, Labels]) -> list[Polygons]:
+    return [side.keys.polygons for side in reversed(pair) if isinstance(side.keys, DrawnKeys)]
+
+
+def _on_grid(
+    pair: tuple[Labels, Labels],
+    grid: Grid,
     declared: Declared,
     aoi: AoiValue | None,
     labelled_area: str | Path | None,
 ) -> Placed:
-    """Take the truth's own pixels, else the prediction's, else a grid over both vector layers."""
-    predicted, true = _laid_together(predicted, true)
-    rasters = [side for side in (true, predicted) if isinstance(side.keys, RasterKeys)]
-    drawn = [side.keys.polygons for side in (true, predicted) if isinstance(side.keys, DrawnKeys)]
-    grid = rasters[0].grid if rasters else _grid_over(drawn, declared.pixel_size)
-    _check_overlap(predicted, true)
+    (predicted, true), rasters = pair, _rasters(pair)
     if labelled_area is not None:
         true = replace(true, area=read_area(labelled_area, [grid], declared.crs))
     region = open_aoi(aoi, grid)
     if rasters:
         windows = [grid.window_of(each) for each in rasters[0].footprints()]
     else:
-        windows = [window for polygons in drawn for window in _windows(polygons, grid)]
+        windows = [window for polygons in _drawn(pair) for window in _windows(polygons, grid)]
     blocks = (
         region.blocks(windows, grid, BLOCK) if region else blocks_touching(windows, grid, BLOCK)
     )
@@ -99,14 +130,17 @@ def _laid_together(predicted: Labels, true: Labels) -> tuple[Labels, Labels]:
     return replace(predicted, keys=predicted.keys.over(theirs)), true
 
 
-def _check_overlap(predicted: Labels, true: Labels) -> None:
+def _check_overlap(pairs: list[tuple[Labels, Labels]]) -> None:
     """Refuse two sides that are of different places. One with no polygons at all is of any."""
-    ours, theirs = _extent(predicted), _extent(true)
-    if ours and theirs and not ours.padded(1).overlaps(theirs.padded(1)):
-        raise InputError(
-            f"{predicted.name} and {true.name} share no ground. Check that they are of the same "
-            "place, and that the CRS of each is right."
-        )
+    extents = ((pair, *map(_extent, pair)) for pair in pairs)
+    meet = {pair: a.padded(1).overlaps(b.padded(1)) for pair, a, b in extents if a and b}
+    for (predicted, true), meets in meet.items():
+        # In one tile of many, the few polygons of two layers may well lie apart.
+        if not meets and (_rasters((predicted, true)) or not any(meet.values())):
+            raise InputError(
+                f"{predicted.name} and {true.name} share no ground. Check that they are of the "
+                "same place, and that the CRS of each is right."
+            )
 
 
 def _extent(side: Labels) -> Grid | None:
@@ -123,31 +157,52 @@ def _extent(side: Labels) -> Grid | None:
     return Grid(Affine(size, 0, left, 0, -size, top), 100, 100, boxes[0][1])
 
 
-def _grid_over(layers: list[Polygons], metres: float | None) -> Grid:
-    """A north-up grid around the layers, in the first one's CRS, of square pixels on the ground."""
-    crs = next((each.crs for each in layers if each.crs), None)
-    units = Grid(Affine.identity(), 1, 1, crs)
-    boxes = np.concatenate([_boxes(each, units) for each in layers])
-    if not len(boxes):
-        return units
-    low, high = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
-    scale = np.hypot(*units.ground_frame((low + high)[None] / 2)[0])
-    if not np.isfinite(scale).all():
-        raise InputError(
-            f"The polygons lie outside the area of their CRS, {crs}. Correct the CRS of the layers."
-        )
-    area = np.prod((boxes[:, 2:] - boxes[:, :2]) * scale, axis=1).sum()
+class _Spread(NamedTuple):
+    """The boxes of two layers' polygons in the first one's CRS, and the metres in its units."""
+
+    crs: CRS | None
+    boxes: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def of(cls, layers: list[Polygons]) -> _Spread:
+        crs = next((each.crs for each in layers if each.crs), None)
+        units = Grid(Affine.identity(), 1, 1, crs)
+        boxes = np.concatenate([_boxes(each, units) for each in layers])
+        if not len(boxes):
+            return cls(crs, boxes, np.ones(2))
+        middle = (boxes[:, :2].min(axis=0) + boxes[:, 2:].max(axis=0)) / 2
+        scale = np.hypot(*units.ground_frame(middle[None])[0])
+        if not np.isfinite(scale).all():
+            raise InputError(
+                f"The polygons lie outside the area of their CRS, {crs}. Correct the layers' CRS."
+            )
+        return cls(crs, boxes, scale)
+
+    def grid(self, metres: float) -> Grid:
+        """North up and around the boxes, of square pixels on the ground."""
+        if not len(self.boxes):
+            return Grid(Affine.identity(), 1, 1, self.crs)
+        low, high = self.boxes[:, :2].min(axis=0), self.boxes[:, 2:].max(axis=0)
+        across, down = metres / self.scale
+        width, height = np.ceil((high - low) / (across, down) - 1e-6).astype(int).tolist()
+        return Grid(Affine(across, 0, low[0], 0, -down, high[1]), width, height, self.crs)
+
+
+def _grids_over(tiles: list[list[Polygons]], metres: float | None) -> list[Grid]:
+    """A grid around each tile's layers. All have one size of pixel, since pixels are pooled."""
+    spreads = [*map(_Spread.of, tiles)]
+    sizes = np.concatenate([(boxes[:, 2:] - boxes[:, :2]) * scale for _, boxes, scale in spreads])
+    area = sizes.prod(axis=1).sum() or 1
     if metres is not None and area > MAX_DRAWN_PIXELS * metres**2:
         raise InputError(
             f"--pixel-size {metres:g} would draw the polygons with over {MAX_DRAWN_PIXELS:,} "
             "pixels. Give a larger size, or leave it out."
         )
     if metres is None:
-        pixels = max(_PIXELS_IN_ALL, _PIXELS_EACH * len(boxes))
+        pixels = max(_PIXELS_IN_ALL, _PIXELS_EACH * len(sizes))
         metres = 2.0 ** round(math.log2(area / pixels) / 2)
-    across, down = metres / scale
-    width, height = np.ceil((high - low) / (across, down) - 1e-6).astype(int).tolist()
-    return Grid(Affine(across, 0, low[0], 0, -down, high[1]), width, height, crs)
+    return [each.grid(metres) for each in spreads]
 
 
 def _boxes(polygons: Polygons, grid: Grid) -> np.ndarray:

@@ -53,12 +53,13 @@ class Side:
         """The fields of the typical vector layer; a raster has none."""
         return self.typical[1].fields if self.drawn else ()
 
+    @cached_property
     def statuses(self) -> set[str]:
         """The values of a `status` field, if they are those that `change` and `update` write."""
         if "status" not in self.fields:
             return set()
-        path, info = self.typical
-        batches = iter_features(path, columns=["status"], info=info)
+        paths = (path for path in self.paths if "status" in vector_info(path).fields)
+        batches = (batch for path in paths for batch in iter_features(path, columns=["status"]))
         found = {text for each in batches for text in pc.unique(each.table[0]).to_pylist()}
         return found if found <= _STATUSES else set()
 
@@ -67,7 +68,7 @@ class Side:
         if not self.drawn:
             tag = open_raster(self.paths[0], self.declared).tags.get("LANDTRACE_TASK")
             return tag if tag in PROTOCOLS else None
-        if self.statuses():
+        if self.statuses:
             return "change"
         if {"class", "name", "area_m2"} <= {*self.fields}:
             return "landcover"
@@ -92,7 +93,7 @@ class Found:
         """The layers, with one legend for all."""
         rules = Rules(task, self.side.name, self.side.ignore, tuple(known))
         layers = with_legend(self.layers, self.tallies, rules)
-        if task == "buildings" and self.side.statuses():
+        if task == "buildings" and self.side.statuses:
             return [_standing(layer) for layer in layers]
         return layers
 
@@ -139,7 +140,7 @@ class Reader:
 
 def polygons(side: Side, task: str, grids: list[Grid] | None) -> Found:
     """A side that is made of vector layers, each read where its grid lies."""
-    field = side.class_field or ("status" if task == "buildings" and side.statuses() else None)
+    field = side.class_field or ("status" if task == "buildings" and side.statuses else None)
     drawn = [
         open_drawn(path, task, [grids[number]] if grids else [], field, side.declared.crs)
         for number, path in enumerate(side.paths)
@@ -151,7 +152,7 @@ def usual_protocol(predicted: Side, true: Side, reader: Reader) -> Protocol:
     """The plain protocol of what the files say they are, or else of what their values suggest."""
     stated = predicted.stated_task()
     # `update` gives a map of all buildings, where `change` gives only the changes.
-    if {"unchanged", "not_seen"} & predicted.statuses() and true.stated_task() != "change":
+    if {"unchanged", "not_seen"} & predicted.statuses and true.stated_task() != "change":
         return PROTOCOLS["buildings"]
     if task := stated or true.stated_task():
         return PROTOCOLS[task]
