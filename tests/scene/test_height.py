@@ -222,3 +222,28 @@ def test_whole_decimetres_need_their_unit(write, role, ground):
         heights(**files)
     assert np.abs(heights(**files, unit="dm") - houses).max() < 0.3
     assert heights(**{role: write("m.tif", (ground + houses).astype("int16"))}).max() < 12
+
+
+def site_in(around, site, corner):
+    """2 km at 2 m, of which 480 m are the site."""
+    values = np.broadcast_to(around, (1024, 1024)).astype(np.float32)
+    values[corner : corner + 240, :240] = site
+    return values
+
+
+@pytest.mark.parametrize("corner", [0, 256, 512, 768])
+def test_a_wide_collar_is_a_hole_wherever_the_site_lies(write, corner):
+    dsm = write("dsm.tif", site_in(0, TERRAIN + HOUSES, corner), transform=north_up(2.0))
+    found = heights(open_raster(dsm).grid, dsm=dsm)
+    np.testing.assert_allclose(found, site_in(np.nan, HOUSES, corner), atol=0.3)
+
+
+@pytest.mark.parametrize("corner", [0, 256, 512, 768])
+def test_a_village_in_a_closed_forest_is_not_refused(write, corner):
+    above = site_in(np.random.default_rng(0).normal(25, 2, (1024, 1024)), HOUSES, corner)
+    ndsm, dsm, dtm = (
+        write(f"{n}.tif", values, transform=north_up(2.0))
+        for n, values in enumerate([above, above + 200, 0 * above + 200])
+    )
+    for files in ({"ndsm": ndsm}, {"dsm": dsm, "dtm": dtm}):
+        np.testing.assert_allclose(heights(open_raster(ndsm).grid, **files), above, atol=0.001)

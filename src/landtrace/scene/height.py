@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,17 @@ from landtrace.errors import InputError
 from landtrace.scene.folder import by_stem
 from landtrace.scene.grid import Grid
 from landtrace.scene.ground_layer import Ground
-from landtrace.scene.height_checks import check_normalised, check_pair, sample, without_fills
+from landtrace.scene.height_checks import (
+    check_normalised,
+    check_pair,
+    confirm,
+    sample,
+    without_fills,
+)
 from landtrace.scene.kernels import masked
 from landtrace.scene.layer import Layer, Patch, digest
 from landtrace.scene.source import Declared, display_name, raster_files
-from landtrace.scene.surface import Surface, open_surface, parse_unit, read_metres
+from landtrace.scene.surface import Surface, open_surface, parse_unit
 
 __all__ = ["AboveGround", "Heights", "above_ground", "in_unit", "open_heights", "open_surface"]
 
@@ -130,7 +137,7 @@ def open_heights(
     files = {role: open_surface(path, None, declared, over) for role, path in heights.files.items()}
     files = dict(zip(files, in_unit(list(files.values()), heights.unit), strict=True))
     if ndsm := files.get("ndsm"):
-        check_normalised(ndsm, sample(ndsm, over))
+        confirm(partial(check_normalised, ndsm), ndsm, over, sample(ndsm, over))
         return AboveGround(ndsm)
     return above_ground(files["dsm"], files.get("dtm"), over, workdir)
 
@@ -167,5 +174,5 @@ def above_ground(
         dsm = replace(dsm, read_twice=True)
         return AboveGround(dsm, Ground(dsm, workdir))
     dtm = without_fills(dtm, sample(dtm, over))
-    check_pair(dsm, dtm, [(grid, read_metres(dsm, grid)) for grid, _ in samples])
+    confirm(partial(check_pair, dsm, dtm), dsm, over, samples)
     return AboveGround(dsm, dtm)

@@ -1,8 +1,7 @@
 """Refuses heights that are not what they are said to be, judging by a few samples."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
@@ -25,7 +24,7 @@ _OUT_OF_RANGE = (
 Samples = list[tuple[Grid, np.ndarray]]
 
 
-def sample(surface: Surface, over: Grid) -> Samples:
+def sample(surface: Surface, over: Grid, count: int = _SAMPLES) -> Samples:
     """A few patches of the surface where it meets the image. Refuses one that nowhere does."""
     cell_m = max(_SAMPLE_M, surface.grid.resolution or 0)
     grid = over.at_resolution(cell_m)
@@ -37,7 +36,7 @@ def sample(surface: Surface, over: Grid) -> Samples:
             f"the image {_extent(over)}. Give heights of the same place, or correct their CRS."
         )
     order = np.random.default_rng(0).permutation(len(windows))[:_TRIES]
-    found = list(islice(_with_data(surface, (grid.window(windows[i]) for i in order)), _SAMPLES))
+    found = _with_data(surface, (grid.window(windows[i]) for i in order), count)
     # One plain tile of many may well be empty, and it is paired by name, not by place.
     if not found and len(windows) <= _TRIES and over.georeferenced:
         if over is surface.grid:
@@ -48,6 +47,14 @@ def sample(surface: Surface, over: Grid) -> Samples:
         )
     _check_steps(surface, found)
     return found
+
+
+def confirm(check: Callable[[Samples], None], surface: Surface, over: Grid, few: Samples) -> None:
+    """Refuse only what many samples bear out: a few may all lie in a forest."""
+    try:
+        check(few)
+    except InputError:
+        check(sample(surface, over, _TRIES))
 
 
 def _check_steps(surface: Surface, samples: Samples) -> None:
@@ -67,11 +74,17 @@ def _check_steps(surface: Surface, samples: Samples) -> None:
         )
 
 
-def _with_data(surface: Surface, grids: Iterator[Grid]) -> Iterator[tuple[Grid, np.ndarray]]:
+def _with_data(surface: Surface, grids: Iterator[Grid], count: int) -> Samples:
+    """Patches with relief, and one without: a collar or the sea says nothing of the land."""
+    land: Samples = []
+    level: Samples = []
     for grid in grids:
         metres = read_metres(surface, grid)
-        if np.isfinite(metres).any():
-            yield grid, metres
+        if len(values := _finite([metres])):
+            (land if np.ptp(values) > 0.001 else level).append((grid, metres))
+        if len(land) == count:
+            break
+    return land + level[:1]
 
 
 def _extent(grid: Grid) -> str:
@@ -117,7 +130,7 @@ def check_normalised(surface: Surface, samples: Samples) -> None:
 
 def check_pair(dsm: Surface, dtm: Surface, samples: Samples) -> None:
     """Refuse a terrain model that cannot be the ground under the samples of the surface."""
-    above = _finite([metres - read_metres(dtm, grid) for grid, metres in samples])
+    above = _finite([read_metres(dsm, grid) - read_metres(dtm, grid) for grid, _ in samples])
     if len(above) < _FEWEST_CELLS:
         return
     lowest, low, middle, high = np.percentile(above, [1, 10, 50, 95])

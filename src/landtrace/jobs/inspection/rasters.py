@@ -19,7 +19,7 @@ from landtrace.jobs.options import Options
 from landtrace.model.backends import choose_runtime
 from landtrace.model.folder import Model
 from landtrace.scene.height import Heights, above_ground
-from landtrace.scene.height_checks import check_normalised, sample
+from landtrace.scene.height_checks import check_normalised, confirm, sample
 from landtrace.scene.imagery import open_imagery
 from landtrace.scene.labels import open_labels
 from landtrace.scene.layer import occupied
@@ -153,7 +153,7 @@ def _as_height(found: Finding, path: str | Path, options: Options) -> None:
     if not (surface.unit or surface.declared_unit):
         found.notes.append("It declares no unit, so it is read as metres. If not: --height-unit.")
     with found.trying("--ndsm"):
-        check_normalised(surface, samples)
+        confirm(lambda some: check_normalised(surface, some), surface, surface.grid, samples)
     found.facts["above_ground"] = not found.problems
     with found.trying("--dsm without --dtm"):
         above_ground(surface, None, surface.grid)
