@@ -121,6 +121,14 @@ def test_an_empty_geojson_tile_says_nothing_of_the_others_fields(tmp_path, empty
             evaluate(*sides, class_field="knd")
 
 
+def test_a_tile_of_land_cover_may_hold_no_building(tmp_path):
+    for stem, east, classes in (("a", 0, ["building", "water"]), ("b", 100, ["trees", "water"])):
+        shapes = [box(east, 0), box(east + 20, 0)]
+        write_vector(tmp_path / f"true/{stem}.gpkg", shapes, {"class": classes})
+        write_vector(tmp_path / f"found/{stem}.gpkg", shapes[: classes.count("building")])
+    assert evaluate(tmp_path / "found", tmp_path / "true", protocol="buildings").iou == 1
+
+
 def test_names_and_colours_find_their_codes(tmp_path):
     classes = [LandClass(7, "Wiese", "#11cc22"), LandClass(3, "étang", "#2233dd")]
     codes = np.full((10, 20), 7, np.uint8)

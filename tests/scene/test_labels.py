@@ -18,6 +18,7 @@ from tests.rasters import CRS, TRANSFORM, texture, town, write_raster
 from tests.vectors import box, write_vector
 
 GRID = Grid(TRANSFORM, 128, 128, rasterio.crs.CRS.from_user_input(CRS))
+BESIDE = Window(128, 0, 128, 128)
 MASK = town(128)[1]
 STRIPES = np.repeat(np.arange(4), 32)[None].repeat(128, axis=0)
 THREE = [box(0, 0, 32, 128), box(32, 0, 64, 128), box(64, 0, 96, 128)]
@@ -368,3 +369,25 @@ def test_several_black_codes_under_a_white_zero_are_refused_by_their_values(tmp_
     colormap = {0: (255, 255, 255), 1: (0, 0, 0), 2: (0, 0, 0)}
     with pytest.raises(InputError, match="has the values 0, 1, 2"):
         open_labels(stripes(tmp_path, [0, 1, 2, 0], colormap=colormap), "buildings")
+
+
+@pytest.mark.parametrize(("first", "read_as"), [(1, 1), (255, -1)])
+def test_sheets_may_mark_buildings_with_1_or_255_unless_one_has_both(tmp_path, first, read_as):
+    one = MASK.astype(np.uint8)
+    one[0, 0] = first
+    write_raster(tmp_path / "a.tif", one)
+    write_raster(tmp_path / "b.tif", MASK * np.uint8(255), transform=GRID.window(BESIDE).transform)
+    assert np.array_equal(
+        codes(open_labels(tmp_path, "buildings"))[:, 128:], MASK * np.int8(read_as)
+    )
+
+
+def test_sheets_that_number_their_colours_differently_are_refused(tmp_path):
+    red, green, values = (255, 0, 0), (0, 255, 0), MASK.astype(np.uint8) + 1
+    beside = {"transform": GRID.window(BESIDE).transform}
+    write_raster(tmp_path / "a.tif", values, colormap={1: red, 2: green})
+    write_raster(tmp_path / "b.tif", values, colormap={1: red, 2: green, 3: (9, 9, 9)}, **beside)
+    assert [each.code for each in open_labels(tmp_path, "landcover").classes] == [1, 2]
+    write_raster(tmp_path / "b.tif", values, colormap={2: red, 1: green}, **beside)
+    with pytest.raises(InputError, match=r"#00ff00 is 2 in .*a\.tif and 1 in .*b\.tif"):
+        open_labels(tmp_path, "landcover")

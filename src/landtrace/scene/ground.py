@@ -175,8 +175,8 @@ def _roofs(lowest: np.ndarray, known: np.ndarray, raised: np.ndarray, cell_m: fl
     """The raised regions with their walls, and what they enclose unless it is a yard below them."""
     closed = cv2.morphologyEx(raised.view(np.uint8), cv2.MORPH_CLOSE, _square(7))
     roofs = cv2.dilate(closed, _square(3))
-    parts: np.ndarray
-    count, parts = cv2.connectedComponents(1 - roofs, connectivity=4)
+    count, labels = cv2.connectedComponents(1 - roofs, connectivity=4)
+    parts = labels.astype(np.intp)
     beside = cv2.erode(np.where(raised, lowest, np.float32("inf")), _square(7))
     at_roof = np.isfinite(beside)
     on_top = np.bincount(parts[at_roof], minlength=count) > 0

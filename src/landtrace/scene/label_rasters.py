@@ -1,5 +1,6 @@
 """Labels kept as rasters: of codes, with or without a palette, or of colours."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -120,6 +121,7 @@ def open_raster_keys(
             f"{raster.name} has {raster.count} bands of {raster.dtype}. Give labels as one band "
             "of class codes, or as 8-bit RGB colours."
         )
+    _check_one_palette(raster.sheets)
     if task != "landcover":
         raster = Raster(raster.name, [_with_background(sheet) for sheet in raster.sheets])
     published = [each for each in (ISPRS_CLASSES, GID_CLASSES) if known and {*known} <= {*each}]
@@ -131,6 +133,23 @@ def open_raster_keys(
             "land-cover labels saved without loss, as GeoTIFF (deflate or LZW) or PNG."
         )
     return RasterKeys(raster, raster, raster_looks(header.name), palette)
+
+
+def _check_one_palette(sheets: Sequence[Sheet]) -> None:
+    """Refuse sheets that give one colour different codes, since they are read as one file."""
+    first: dict[tuple[int, ...], tuple[int, str]] = {}
+    for header in (sheet.header for sheet in sheets):
+        palette = header.colormap or {}
+        uses = Counter(palette.values())  # Spare entries repeat one colour.
+        for code, colour in palette.items():
+            if uses[colour] > 1:
+                continue
+            known, name = first.setdefault(colour, (code, header.name))
+            if known != code:
+                raise InputError(
+                    f"{hex_color(*colour[:3])} is {known} in {name} and {code} in {header.name}. "
+                    "Give all sheets one palette, or save them as RGB: gdal_translate -expand rgb."
+                )
 
 
 def _is_jpeg(header: Header) -> bool:

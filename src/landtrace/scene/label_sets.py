@@ -1,5 +1,7 @@
 """Makes the files of one set of labels agree, where they spell one class in several ways."""
 
+from collections.abc import Iterable
+
 from landtrace.scene.legend import folded
 from landtrace.scene.palettes import Look
 
@@ -34,10 +36,11 @@ def in_one_spelling(found: Looks, trimmed: bool) -> Looks:
     return [{key: spelt.get(look, look) for key, look in each.items()} for each in found]
 
 
-def with_one_marker(found: Looks) -> Looks:
-    """Read 255 as 1 in a set of masks of which some are 0/1 and the others 0/255."""
-    markers = [{look.code for look in looks.values()} & {1, 255} for looks in found]
-    if {1, 255} in markers or {1} not in markers:
+def with_one_marker(found: Looks, files: Iterable[dict[int, Look]]) -> Looks:
+    """Read 255 as 1 if some of the `files` behind the looks are 0/1 and the others 0/255."""
+    if not {1, 255} <= {look.code for looks in found for look in looks.values()}:
+        return found
+    if any({1, 255} <= {look.code for look in looks.values()} for looks in files):
         return found
     return [
         {key: Look(1) if look.code == 255 else look for key, look in looks.items()}

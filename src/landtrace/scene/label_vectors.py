@@ -23,6 +23,7 @@ from landtrace.scene.legend import MAX_CODE, folded, is_land_cover
 from landtrace.scene.ogr_reader import code_meanings
 from landtrace.scene.palettes import Look
 from landtrace.scene.polygons import PolygonReader, Polygons
+from landtrace.scene.usual_colours import usual_kind
 from landtrace.scene.vector_file import VectorInfo
 from landtrace.scene.zipped import layer_files
 from landtrace.wording import without_secrets
@@ -278,7 +279,10 @@ def _holds_land_cover(path: str | Path, info: VectorInfo) -> bool:
     with closing(iter_features(path, columns=columns, info=info)) as batches:
         table = next(batches).table
     names = table[columns[-1] if pa.types.is_integer(table["class"].type) else "class"]
-    return is_land_cover(str(name) for name in names.unique().drop_null().to_pylist())
+    texts = [str(name) for name in names.unique().drop_null().to_pylist()]
+    # One tile of land cover may hold no building at all.
+    ground = (usual_kind(folded(text)) not in (None, "building") for text in texts)
+    return is_land_cover(texts) or (not names.null_count and all(ground))
 
 
 def _grid_around(polygons: Polygons) -> Grid:

@@ -1,8 +1,9 @@
 """Labels of any kind as a layer of class indices, with the user's codes, names and colours."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from landtrace.scene.legend import UNLABELLED, Legend, Rules, make_legend, parse
 from landtrace.scene.palettes import Look
 from landtrace.scene.polygons import Polygons
 from landtrace.scene.shades import picture_error
-from landtrace.scene.source import Declared, display_name
+from landtrace.scene.source import Declared, Raster, display_name
 
 _SCAN_BLOCK = 2048
 _MOST_KEYS = 100_000
@@ -160,7 +161,9 @@ def with_legend(layers: Sequence[Labels], tallies: Sequence[Tally], rules: Rules
         found, trimmed=all(map(_has_no_spare_colour, layers, found, strict=True))
     )
     if rules.task != "landcover" and "255" not in rules.ignore:
-        found = with_one_marker(found)
+        found = with_one_marker(
+            found, chain.from_iterable(map(_by_file, layers, found, strict=True))
+        )
     identities = [{key: identity(look) for key, look in looks.items()} for looks in found]
     pixels: Counter[object] = Counter()
     runs: Counter[object] = Counter()
@@ -209,6 +212,17 @@ def _looks(layer: Labels, tally: Tally) -> dict[int, Look]:
     if isinstance(layer.keys, DrawnKeys) and layer.keys.filled:
         keys.append(0)
     return {key: layer.keys.look(key) for key in keys}
+
+
+def _by_file(layer: Labels, looks: dict[int, Look]) -> Iterator[dict[int, Look]]:
+    """A layer's looks, sheet by sheet."""
+    if isinstance(layer.keys, DrawnKeys) or len(layer.keys.raster.sheets) == 1:
+        yield looks
+        return
+    for sheet in layer.keys.raster.sheets:
+        alone = Raster(layer.name, [sheet])
+        keys = scan(replace(layer.keys, raster=alone, placed=alone)).keys.tolist()
+        yield {key: looks[key] for key in keys if key in looks}
 
 
 def _has_no_spare_colour(layer: Labels, looks: dict[int, Look]) -> bool:

@@ -132,7 +132,7 @@ def _laid_together(predicted: Labels, true: Labels) -> tuple[Labels, Labels]:
 
 def _check_overlap(pairs: list[tuple[Labels, Labels]]) -> None:
     """Refuse two sides that are of different places. One with no polygons at all is of any."""
-    extents = ((pair, *map(_extent, pair)) for pair in pairs)
+    extents = ((pair, _extent(pair[0]), _extent(pair[1])) for pair in pairs)
     meet = {pair: a.padded(1).overlaps(b.padded(1)) for pair, a, b in extents if a and b}
     for (predicted, true), meets in meet.items():
         # In one tile of many, the few polygons of two layers may well lie apart.
