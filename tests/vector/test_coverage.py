@@ -5,6 +5,7 @@ import rasterio.features
 import shapely
 from affine import Affine
 from pyproj import Geod
+from rasterio.windows import Window
 
 from landtrace.scene.classes import LandClass
 from landtrace.scene.features import concatenate
@@ -103,3 +104,17 @@ def test_no_valid_pixel_gives_an_empty_batch_with_the_fields():
     found = trace(patches(0, 1), valid=np.zeros((80, 80), bool))
     assert len(found) == 0
     assert found.table.column_names == ["class", "name", "area_m2", "region"]
+
+
+@pytest.mark.parametrize("min_area", [0, 30])
+@pytest.mark.parametrize("rows", [33, 36])
+def test_a_corner_block_may_be_of_one_or_four_pixels(rows, min_area):
+    codes = np.full((rows, 33), 7, np.uint16)
+    found = trace(codes, utm_grid(80, cell=2).window(Window(0, 0, 33, rows)), min_area=min_area)
+    assert shapely.area(found.geometries).tolist() == [
+        4096,
+        128,
+        (rows - 32) * 128,
+        (rows - 32) * 4,
+    ]
+    assert set(found.table["region"].to_pylist()) == {1}

@@ -34,7 +34,7 @@ class Pieces:
         for kind in (np.flatnonzero(np.bincount(pixels.ravel())[1:]) + 1).tolist():
             mask = (pixels == kind).view(np.uint8)
             found, numbered = cv2.connectedComponents(mask, connectivity=4)
-            cv2.add(numbered, np.array([len(kinds) - 1.0]), dst=labels, mask=mask)
+            np.add(numbered, len(kinds) - 1, out=labels, where=mask.view(bool))
             kinds += [kind] * (found - 1)
         return cls(labels, np.array(kinds, np.uint16))
 
