@@ -9,10 +9,12 @@ import pyogrio
 import pytest
 import rasterio.crs
 import shapely
+from affine import Affine
 
 from landtrace.errors import InputError
 from landtrace.scene import features
-from landtrace.scene.features import iter_features, read_features, repair
+from landtrace.scene.features import is_mirrored, iter_features, read_features, repair
+from landtrace.scene.grid import Grid
 from landtrace.scene.labels import open_labels
 from landtrace.vector.write import write_features
 from tests.rasters import CRS
@@ -296,3 +298,33 @@ def test_any_scribble_is_repaired_to_valid_polygons():
     repaired = repaired[~shapely.is_missing(repaired)]
     assert len(repaired) > 250 and shapely.is_valid(repaired).all()
     assert set(shapely.get_type_id(repaired)) == {3, 6}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("stored", "read"),
+    [
+        ("2020-01-01T10:00:00.123456Z", "2020-01-01 10:00:00.123456+00:00"),
+        ("2020/01/01 10:00:00+00", "2020/01/01 10:00:00+00"),
+        ("0000-00-00T00:00:00Z", "0000-00-00T00:00:00Z"),
+        ("", ""),
+    ],
+)
+def test_a_geopackage_may_hold_any_text_as_a_time(tmp_path, stored, read):
+    path, shapes = tmp_path / "a.gpkg", shapely.to_wkb([shapely.box(0, 0, 1, 1)])
+    options = {"geometry_type": "Polygon", "crs": "EPSG:4326", "SPATIAL_INDEX": "NO"}
+    pyogrio.raw.write(path, shapes, [np.zeros(1, "datetime64[ms]")], ["seen"], **options)
+    with closing(sqlite3.connect(path, autocommit=True)) as database:
+        database.execute("UPDATE a SET seen = ?", [stored])
+    found = read_features(path)
+    assert str(found.table["seen"][0].as_py()) == read
+    for suffix in ("gpkg", "fgb", "geojson", "shp", "parquet"):
+        write_features(tmp_path / f"b.{suffix}", [found], crs=None)
+        assert len(read_features(tmp_path / f"b.{suffix}")) == 1
+
+
+def test_a_layer_on_a_site_grid_is_not_mirrored(tmp_path):
+    boxes = [shapely.box(0, y, 5, y + 5) for y in (-40, -20, 20)]
+    path = write_vector(tmp_path / "a.gpkg", boxes, crs=None)
+    assert is_mirrored(path, Grid(Affine.identity(), 50, 50, None))
+    assert not is_mirrored(path, Grid(Affine(1, 0, 0, 0, -1, 50), 50, 50, None))

@@ -131,7 +131,7 @@ def concatenate(batches: Sequence[Features]) -> Features:
 
 def is_mirrored(path: str | Path, picture: Grid, info: VectorInfo | None = None) -> bool:
     """Whether a layer on a plain picture counts its rows as negative, as QGIS does."""
-    if picture.georeferenced or picture.bounds[:2] != (0, 0):
+    if picture.georeferenced or picture.bounds[:2] != (0, 0) or picture.transform.e < 0:
         return False
     with closing(iter_features(path, columns=(), info=info)) as batches:
         rows = shapely.get_coordinates(next(batches).geometries)[:, 1]

@@ -2,27 +2,29 @@
 
 import pyarrow as pa
 
-_ENDS_IN_ZONE = r"(Z|[+-]\d\d:\d\d)$"
+_TYPES = [pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("ms", "us", "ns")]
 
 
 def time_types(name: str, layer: str | None, schema: pa.Schema) -> dict[str, pa.DataType]:
     """The type that keeps the meaning of each field of times, if GDAL gives them as text.
 
-    A field in which only some have a zone stays text.
+    A field stays text if only some of it has a zone, or if some is no time: SQLite stores anything.
     """
-    import pyarrow.compute as pc
     import pyogrio
 
-    if not (fields := [each.name for each in schema if pa.types.is_timestamp(each.type)]):
+    if not (fitting := {each.name: _TYPES for each in schema if pa.types.is_timestamp(each.type)}):
         return {}
-    zoned: dict[str, set[bool]] = {field: set() for field in fields}
     options = {"read_geometry": False, "use_pyarrow": True, "datetime_as_string": True}
-    with pyogrio.open_arrow(name, layer=layer, columns=fields, **options) as (_, reader):
+    with pyogrio.open_arrow(name, layer=layer, columns=[*fitting], **options) as (_, reader):
         for batch in reader:
-            for field in fields:
-                found = pc.match_substring_regex(batch[field].drop_null(), _ENDS_IN_ZONE)
-                zoned[field].update(found.unique().to_pylist())
-    return {
-        field: pa.string() if len(kinds) > 1 else pa.timestamp("ms", "UTC" if any(kinds) else None)
-        for field, kinds in zoned.items()
-    }
+            for field, kinds in fitting.items():
+                fitting[field] = [kind for kind in kinds if _holds(kind, batch[field])]
+    return {field: next(iter(kinds), pa.string()) for field, kinds in fitting.items()}
+
+
+def _holds(kind: pa.DataType, texts: pa.Array) -> bool:
+    try:
+        texts.cast(kind)
+    except pa.ArrowInvalid:
+        return False
+    return True
