@@ -141,3 +141,11 @@ def test_overviews_of_more_bands_than_opencv_takes(tmp_path):
     path = write(tmp_path / "a.tif", values, Bands("uint8", 255, ("band",) * 129))
     with rasterio.open(path, overview_level=0) as overview:
         assert np.array_equal(overview.read().transpose(1, 2, 0), values[::2, ::2])
+
+
+@pytest.mark.parametrize("name", ["two\r\nlines", "a\ufffeb", "padded\0\0"])
+def test_an_odd_class_name_spoils_no_tag(tmp_path, name):
+    bands = Bands.of_classes([LandClass(0, name, "#102030")], "landcover")
+    with rasterio.open(write(tmp_path / "a.tif", np.array([[0]]), bands)) as file:
+        tags = file.tags()
+    assert (tags["CLASS_0"], tags["LANDTRACE_TASK"]) == (name.rstrip("\0"), "landcover")

@@ -222,8 +222,7 @@ def _tags(transform: Affine, crs: CRS | None, bands: Bands) -> dict[int, Tag]:
 
 def _with_attribute_table(metadata: Tag, classes: Sequence[LandClass]) -> Tag:
     """Add the table that QGIS makes its legend from. It would list the palette's every entry."""
-    root = fromstring(bytes(metadata.data).rstrip(b"\0"))
-    item = SubElement(root, "Item", name="DEFAULT_RASTER_ATTRIBUTE_TABLE", sample="0", role="rat")
+    item = Element("Item", name="DEFAULT_RASTER_ATTRIBUTE_TABLE", sample="0", role="rat")
     table = SubElement(item, "GDALRasterAttributeTable", tableType="thematic")
     for index, column in enumerate(_COLUMNS):
         definition = SubElement(table, "FieldDefn", index=str(index))
@@ -233,5 +232,7 @@ def _with_attribute_table(metadata: Tag, classes: Sequence[LandClass]) -> Tag:
         row = SubElement(table, "Row", index=str(index))
         for value in each.code, each.name, *bytes.fromhex(each.color[1:]):
             SubElement(row, "F").text = str(value)
-    data = tostring(root, encoding="utf-8") + b"\0"
+    # GDAL writes characters that no other parser takes, and a NUL would end the tag.
+    start, end, rest = bytes(metadata.data).rpartition(b"</GDALMetadata>")
+    data = start + tostring(item, encoding="utf-8").replace(b"\0", b"") + end + rest
     return Tag(metadata.kind, len(data), data)
