@@ -391,3 +391,11 @@ def test_sheets_that_number_their_colours_differently_are_refused(tmp_path):
     write_raster(tmp_path / "b.tif", values, colormap={2: red, 1: green}, **beside)
     with pytest.raises(InputError, match=r"#00ff00 is 2 in .*a\.tif and 1 in .*b\.tif"):
         open_labels(tmp_path, "landcover")
+
+
+def test_sheets_of_one_palette_may_differ_in_their_nodata(tmp_path):
+    values, colours = MASK.astype(np.uint8) + 1, {1: (255, 0, 0), 2: (0, 255, 0)}
+    beside = GRID.window(BESIDE).transform
+    write_raster(tmp_path / "a.tif", values, colormap=colours, nodata=0)
+    write_raster(tmp_path / "b.tif", values, colormap=colours, nodata=255, transform=beside)
+    assert np.array_equal(codes(open_labels(tmp_path, "landcover")), np.tile(values, 2))

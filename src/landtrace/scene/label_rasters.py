@@ -142,7 +142,7 @@ def _check_one_palette(sheets: Sequence[Sheet]) -> None:
         palette = header.colormap or {}
         uses = Counter(palette.values())  # Spare entries repeat one colour.
         for code, colour in palette.items():
-            if uses[colour] > 1:
+            if uses[colour] > 1 or code in header.nodata:
                 continue
             known, name = first.setdefault(colour, (code, header.name))
             if known != code:
