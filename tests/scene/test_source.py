@@ -16,6 +16,7 @@ from rasterio.windows import Window
 from landtrace.errors import InputError
 from landtrace.scene import sheet
 from landtrace.scene.cache import Piece, PieceCache, piece_cache
+from landtrace.scene.handles import with_dataset
 from landtrace.scene.layer import occupied
 from landtrace.scene.source import Declared, open_raster, release_files
 from tests.rasters import CRS, TRANSFORM, north_up, texture, write_raster
@@ -330,3 +331,25 @@ def test_an_archive_is_not_called_damaged(tmp_path, kind):
     archive = shutil.make_archive(tmp_path / "sheets", kind, tmp_path, "a.tif")
     with pytest.raises(InputError, match=r"is an archive\. Unpack it"):
         open_raster(archive)
+
+
+def test_a_damaged_vrt_within_a_vrt_stops_only_reads_of_its_ground(tmp_path):
+    write_raster(tmp_path / "a.tif", np.full((64, 64), 7, np.uint8))
+    (tmp_path / "far.vrt").write_text("<VRTDa")
+    raster = open_raster(vrt(tmp_path / "all.vrt", 9000, [("a.tif", 0), ("far.vrt", 8000)]))
+    assert (raster.read(raster.grid.window(Window(0, 0, 64, 64))).values == 7).all()
+    with pytest.raises(InputError):
+        raster.read(raster.grid.window(Window(8000, 8000, 64, 64)))
+
+
+def test_failed_vrts_do_not_pile_up_and_none_is_read_as_zeros(tmp_path):
+    write_raster(tmp_path / "a.tif", texture(64))
+    other = open_raster(vrt(tmp_path / "other.vrt", 9000, [("a.tif", 0)]))
+    other.read(other.grid.window(Window(0, 0, 64, 64)))  # Open, it keeps GDAL's memory alive.
+    path, opened = vrt(tmp_path / "a.vrt", 64, [("missing.tif", 0)]), []
+    size = '<SourceProperties RasterXSize="64" RasterYSize="64" DataType="Byte"/>'
+    path.write_text(path.read_text().replace("<SrcRect", size + "<SrcRect"))
+    for _ in range(400):
+        with pytest.raises(InputError, match="missing"):
+            with_dataset(str(path), lambda dataset: opened.append(dataset) or dataset.read(1))
+    assert sum(not dataset.closed for dataset in opened) == 100

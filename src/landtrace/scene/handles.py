@@ -23,6 +23,7 @@ from landtrace.scene.gdal_log import errors_logged, guard_secrets, no_failed_rea
 from landtrace.scene.location import display_name, is_remote
 
 MOST_IDLE_HANDLES = 32
+_MOST_SPOILED = 100  # By then GDAL has forgotten the oldest one's failed source.
 # Decoded pixels are kept in `scene.cache`; GDAL needs room only for those being decoded.
 GDAL_CACHE_BYTES = 24 * 2**20
 # Seconds to wait before each new try of a remote read.
@@ -66,10 +67,10 @@ class _Pool:
                     return self.idle.pop(index)[1]
         return None
 
-    def give(self, key: str, dataset: DatasetReader) -> None:
+    def give(self, key: str, dataset: DatasetReader, most: int) -> None:
         with self.lock:
             self.idle.append((key, dataset))
-        self.trim(MOST_IDLE_HANDLES)
+        self.trim(most)
 
     def trim(self, most: int) -> None:
         with self.lock:
@@ -78,11 +79,11 @@ class _Pool:
 
 
 # A forked child shares file positions with its parent, so it neither uses nor closes its handles.
-_pools: dict[int, _Pool] = {}
+_pools: dict[tuple[int, bool], _Pool] = {}
 
 
-def _pool() -> _Pool:
-    return _pools.setdefault(os.getpid(), _Pool())
+def _pool(spoiled: bool = False) -> _Pool:
+    return _pools.setdefault((os.getpid(), spoiled), _Pool())
 
 
 def with_dataset[T](
@@ -128,16 +129,21 @@ def with_dataset[T](
 
 def _put_away(dataset: DatasetReader, keep_as: str | None, sound: bool) -> None:
     if sound and keep_as:
-        _pool().give(keep_as, dataset)
+        _pool().give(keep_as, dataset, MOST_IDLE_HANDLES)
     elif sound or dataset.driver != "VRT":
         dataset.close()
     else:
         # GDAL remembers a source that failed to open by the VRT's address in memory, and from
         # then on reads it as zeros with no error. Once closed, a new VRT could get that address.
-        atexit.register(dataset.close)
+        _pool(spoiled=True).give("", dataset, _MOST_SPOILED)
 
 
 @atexit.register  # Left to the interpreter's last moments, rasterio prints an error for each.
+def _close_all() -> None:
+    _pool(spoiled=True).trim(0)
+    close_idle()
+
+
 def close_idle() -> None:
     """Close every pooled dataset, so that its file can be moved or deleted."""
     _pool().trim(0)

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 
 from rasterio.io import DatasetReader
 
+from landtrace.errors import InputError
 from landtrace.scene.handles import with_dataset
 from landtrace.scene.location import display_name, is_remote, local_stamp
 from landtrace.scene.web import remote_stamp
@@ -25,7 +27,8 @@ def files_behind(dataset: DatasetReader) -> list[str]:
             files += [str(each) for each in (within, *within.parents) if each.is_file()]
         elif _is_local_vrt(file) and (place := Path(file).resolve()) not in known:
             known.add(place)
-            files += with_dataset(file, attrgetter("files"))[1:]
+            with suppress(InputError):  # It stops only a job that reads it.
+                files += with_dataset(file, attrgetter("files"))[1:]
     return list(dict.fromkeys(files))
 
 
