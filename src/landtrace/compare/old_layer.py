@@ -38,7 +38,7 @@ class OldLayer:
         info = vector_info(path, [id_field] if id_field else [])
         self.name, self.crs = display_name(path), info.crs or crs
         self._own_ids = None if info.bare else find_id_field(info, id_field)
-        self._fid, self._path, self._info = info.fid_column, path, info
+        self._path, self._info = path, info
         self.id_field = self._own_ids or id_field or "id"
         self.id_type: pa.DataType = pa.int64()
         self.count = 0
@@ -93,10 +93,11 @@ class OldLayer:
 
     def _keeps_fid(self) -> bool:
         """Whether the row id is worth a field. Mere row numbers would add one at each update."""
-        if self._fid in (None, self._own_ids) or not re.fullmatch(r"fid(_\d+)?", str(self._fid)):
-            return self._fid is not None
+        column = self._info.fid_column
+        if column in (None, self._own_ids) or not re.fullmatch(r"fid(_\d+)?", str(column)):
+            return column is not None
         rows = count(1)
-        batches = self._read(columns=[self._fid])
+        batches = self._read(columns=[column])
         return any(fid != next(rows) for each in batches for fid in each.table[0].to_pylist())
 
     def _check_placed(self, grid: Grid, image: str) -> None:

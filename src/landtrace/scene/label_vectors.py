@@ -19,11 +19,10 @@ from landtrace.scene.features import iter_features, vector_info
 from landtrace.scene.grid import Grid
 from landtrace.scene.label_styles import parse_color, vector_looks
 from landtrace.scene.layer import Patch, digest
-from landtrace.scene.legend import MAX_CODE, folded, is_land_cover
+from landtrace.scene.legend import MAX_CODE, folded, is_ground, is_land_cover
 from landtrace.scene.ogr_reader import code_meanings
 from landtrace.scene.palettes import Look
 from landtrace.scene.polygons import PolygonReader, Polygons
-from landtrace.scene.usual_colours import usual_kind
 from landtrace.scene.vector_file import VectorInfo
 from landtrace.scene.zipped import layer_files
 from landtrace.wording import without_secrets
@@ -281,7 +280,7 @@ def _holds_land_cover(path: str | Path, info: VectorInfo) -> bool:
     names = table[columns[-1] if pa.types.is_integer(table["class"].type) else "class"]
     texts = [str(name) for name in names.unique().drop_null().to_pylist()]
     # One tile of land cover may hold no building at all.
-    ground = (usual_kind(folded(text)) not in (None, "building") for text in texts)
+    ground = (is_ground(folded(text)) for text in texts)
     return is_land_cover(texts) or (not names.null_count and all(ground))
 
 

@@ -228,10 +228,13 @@ def _mask(values: list[Value], rules: Rules) -> Legend:
 def is_land_cover(names: Iterable[str]) -> bool:
     """Whether these are buildings among kinds of ground, and not kinds of building."""
     names = {folded(name) for name in names} - {"", *_NOTHING}
-    kinds = [usual_kind(name) for name in names]
-    ground = sum(kind not in (None, "building") for kind in kinds)
     least = max(2, len(names) / 2) if names.isdisjoint(_BUILDING) else 1
-    return "building" in kinds and ground >= least
+    return "building" in map(usual_kind, names) and sum(map(is_ground, names)) >= least
+
+
+def is_ground(name: str) -> bool:
+    """Whether a folded name is that of a usual kind of land cover other than buildings."""
+    return usual_kind(name) not in (None, "building")
 
 
 def _name(value: Value) -> str:

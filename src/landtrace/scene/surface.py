@@ -87,7 +87,7 @@ class Surface:
         """What to call the file in a message."""
         return self.raw.name
 
-    @property
+    @cached_property
     def declared_unit(self) -> float | None:
         """Metres in the unit of the band, or else of the vertical CRS, if there is one."""
         crs = self.raw.grid.crs
@@ -168,7 +168,8 @@ def surface_of(path: str | Path, declared: Declared) -> Surface:
             "Give the file of heights."
         )
     first, *rest = raw.sheets
-    if other := next((s for s in rest if (_band_unit(s) or 1) != (_band_unit(first) or 1)), None):
+    unit = _band_unit(first) or 1
+    if other := next((sheet for sheet in rest if (_band_unit(sheet) or 1) != unit), None):
         raise InputError(
             f"{other.header.name} differs from {first.header.name} in its unit of height. "
             "Convert one, or declare the same unit in both."

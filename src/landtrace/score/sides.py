@@ -58,9 +58,11 @@ class Side:
         """The values of a `status` field, if they are those that `change` and `update` write."""
         if "status" not in self.fields:
             return set()
-        paths = (path for path in self.paths if "status" in vector_info(path).fields)
-        batches = (batch for path in paths for batch in iter_features(path, columns=["status"]))
-        found = {text for each in batches for text in pc.unique(each.table[0]).to_pylist()}
+        found: set[str] = set()
+        for path in self.paths:
+            if "status" in (info := vector_info(path)).fields:
+                for batch in iter_features(path, columns=["status"], info=info):
+                    found.update(pc.unique(batch.table[0]).to_pylist())
         return found if found <= _STATUSES else set()
 
     def stated_task(self) -> str | None:
