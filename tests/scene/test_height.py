@@ -247,3 +247,26 @@ def test_a_village_in_a_closed_forest_is_not_refused(write, corner):
     )
     for files in ({"ndsm": ndsm}, {"dsm": dsm, "dtm": dtm}):
         np.testing.assert_allclose(heights(open_raster(ndsm).grid, **files), above, atol=0.001)
+
+
+@pytest.mark.parametrize("level", [3, 12, 45])
+def test_a_collar_of_zeros_is_a_hole_on_low_land(write, level):
+    collar = abs(X - 120) + abs(Y - 120) > 140
+    dsm = np.where(collar, 0, level + 0.01 * X + HOUSES)
+    found = heights(dsm=write("dsm.tif", dsm))
+    np.testing.assert_allclose(found, np.where(collar, np.nan, HOUSES), atol=0.3)
+
+
+def test_ground_at_exactly_zero_is_no_collar(write):
+    hall = (X < 140) & (Y > 20) & (Y < 140)
+    roofs = np.where(hall, 8 + 0.02 * X, HOUSES * (Y > 150))
+    np.testing.assert_allclose(heights(dsm=write("dsm.tif", roofs)), roofs, atol=0.3)
+
+
+def test_real_heights_above_ground_keep_their_zeros_as_a_dsm(shared_data, write):
+    dsm, dtm = (open_raster(shared_data / "terrain/athens" / f"{n}.tif") for n in ("dsm", "dtm"))
+    above = write("above.tif", read_metres(dsm, dsm.grid) - read_metres(dtm, dsm.grid))
+    for path in (above, *shared_data.glob("potsdam/train/ndsm/*.tif")):
+        assert (
+            0 not in open_heights(Heights(dsm=path), open_raster(path).grid, Declared()).top.fills
+        )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+import cv2
 import numpy as np
 
 from landtrace.errors import InputError
@@ -17,6 +18,8 @@ _FEWEST_CELLS = 100
 # Real surfaces in decimetres have 5 to 20% of such steps, and in metres none.
 _CLIFF_M, _MOST_CLIFFS, _COARSEST_FOR_STEPS_M = 40, 0.03, 5
 _FILLS = (0, -1, -99, -100)
+_LEAST_DROP_M, _ABOVE_ROOFS_M = 2, 50
+_WIDE_M2, _IN_ONE_PIECE = 10_000, 0.98
 _OUT_OF_RANGE = (
     f"Values over {HIGHEST_M:,.0f} m count as nodata: if they are cm or mm, give --height-unit."
 )
@@ -98,14 +101,25 @@ def _finite(arrays: list[np.ndarray]) -> np.ndarray:
 
 
 def without_fills(surface: Surface, samples: Samples) -> Surface:
-    """An elevation model whose usual fill values are holes if they lie far below its land."""
-    values = _finite([metres for _, metres in samples])
+    """An elevation model whose usual fill values are holes if they lie below its land."""
     levels = (np.array(_FILLS) * surface.raw.scale + surface.raw.offset) * surface.metres_per_unit
-    land = values[~np.isclose(values[:, None], levels).any(axis=1)]
+    patches = [np.where(np.isclose(z[..., None], levels).any(-1), np.nan, z) for _, z in samples]
+    land = _finite(patches)
     low, high = np.percentile(land, [10, 90]) if len(land) else (0, 0)
+    # Ground at exactly 0 has roofs standing apart on it. A collar has land in one piece.
+    wide = sum(_in_wide_pieces(grid, z) for (grid, _), z in zip(samples, patches, strict=True))
+    gap = _LEAST_DROP_M if wide > _IN_ONE_PIECE * len(land) else _ABOVE_ROOFS_M
     # All at one level, the land would be a tower on ground at the fill's level.
-    fills = (fill for fill, level in zip(_FILLS, levels, strict=True) if level + 50 < low < high)
+    fills = (fill for fill, level in zip(_FILLS, levels, strict=True) if level + gap < low < high)
     return replace(surface, fills=tuple(fills))
+
+
+def _in_wide_pieces(grid: Grid, metres: np.ndarray) -> int:
+    """How many cells lie in pieces that are wider than most roofs, or fill much of the patch."""
+    stats = cv2.connectedComponentsWithStats(np.isfinite(metres).view(np.uint8))[2]
+    areas = np.asarray(stats)[1:, cv2.CC_STAT_AREA]
+    least = min(_WIDE_M2 / (grid.resolution or _SAMPLE_M) ** 2, metres.size / 4)
+    return int(areas[areas >= least].sum())
 
 
 def check_normalised(surface: Surface, samples: Samples) -> None:
