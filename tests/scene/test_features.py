@@ -328,3 +328,13 @@ def test_a_layer_on_a_site_grid_is_not_mirrored(tmp_path):
     path = write_vector(tmp_path / "a.gpkg", boxes, crs=None)
     assert is_mirrored(path, Grid(Affine.identity(), 50, 50, None))
     assert not is_mirrored(path, Grid(Affine(1, 0, 0, 0, -1, 50), 50, 50, None))
+
+
+@pytest.mark.parametrize(("name", "kept"), [("建筑类型", "建筑类"), ("id_здания", "id_зда")])
+def test_a_shapefile_s_field_name_may_be_cut_inside_a_character(tmp_path, name, kept):
+    path = write_vector(tmp_path / "a.shp", BOXES, {"placeholde": NAMES})
+    table = path.with_suffix(".dbf")
+    table.write_bytes(table.read_bytes().replace(b"placeholde", name.encode()[:10]))
+    assert read_features(path).table.to_pydict() == {kept: NAMES}
+    assert read_features(path, columns=[kept]).table.to_pydict() == {kept: NAMES}
+    assert shapely.equals(read_features(path, columns=[]).geometries, BOXES).all()

@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,9 @@ from landtrace.wording import without_secrets
 
 # Keys of a field's metadata.
 _DOMAIN, _MEANINGS = b"GDAL:OGR:domain_name", b"landtrace:meanings"
+_SHAPEFILE_NAME_BYTES = 10
+# With no hyphen, GDAL converts the text, and drops a character that was cut.
+_WHOLE_CHARACTERS = {"encoding": "UTF8"}
 
 # pyogrio says that it drops M values, but does so only from the layer's type.
 warnings.filterwarnings("ignore", r"Measured \(M\) geometry types")
@@ -49,7 +53,8 @@ def describe(name: str, files: Sequence[str | Path], columns: Sequence[str]) -> 
         named = any(field.casefold() == "id" for field in fields)
         if driver.startswith("GeoJSON") and not named and has_number_ids(Path(path), count):
             fid_column = "id"
-    return VectorInfo(count, fields, crs, info["layer_name"], fid_column, driver, info["member"])
+    layer, member, opening = info["layer_name"], info["member"], info["opening"]
+    return VectorInfo(count, fields, crs, layer, fid_column, driver, member, opening)
 
 
 def batches(
@@ -100,8 +105,7 @@ def _only_layer(name: str, files: Sequence[str | Path], columns: Sequence[str]) 
         ]
         areas = [each for each in layers if "Point" not in each[2] and "Line" not in each[2]]
         infos = [
-            pyogrio.read_info(opened[member], layer=layer, force_feature_count=True)
-            | {"member": member}
+            _layer_info(opened[member], layer) | {"member": member}
             for member, layer, _ in areas or layers
         ]
     # Each folder of KML is a layer, even one that holds only other folders.
@@ -115,6 +119,20 @@ def _only_layer(name: str, files: Sequence[str | Path], columns: Sequence[str]) 
             "Export the one to use to a file of its own."
         )
     return infos[0]
+
+
+def _layer_info(file: str, layer: str) -> dict[str, Any]:
+    """What pyogrio says of a layer, and the `opening` options that it takes to read it."""
+    import pyogrio
+
+    read = partial(pyogrio.read_info, file, layer, force_feature_count=True)
+    try:
+        return read() | {"opening": {}}
+    except UnicodeDecodeError as error:
+        # GDAL, and so QGIS, cuts a Shapefile's long field name even inside a character.
+        if len(error.object) != _SHAPEFILE_NAME_BYTES:
+            raise
+        return read(**_WHOLE_CHARACTERS) | {"opening": _WHOLE_CHARACTERS}
 
 
 def _has_placemark_ids(path: str | Path, layer: str) -> bool:
@@ -140,7 +158,7 @@ def _stream(
     # FlatGeobuf's own Arrow reader garbles rows that are filtered out or have no geometry.
     pyogrio.set_gdal_config_options({"OGR_FLATGEOBUF_STREAM_BASE_IMPL": True})
     options: dict[str, Any] = {"layer": info.layer, "bbox": bounds, "batch_size": size}
-    options |= {"columns": fields, "return_fids": True, "use_pyarrow": True}
+    options |= {"columns": fields, "return_fids": True, "use_pyarrow": True, **info.opening}
     with pyogrio.open_arrow(file, **options) as (meta, reader):
         loses_zones = info.driver in ("FlatGeobuf", "GPKG")
         times = time_types(file, info.layer, reader.schema) if loses_zones else {}

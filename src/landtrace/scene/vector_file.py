@@ -1,7 +1,7 @@
 """What the readers of vector formats share."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +31,8 @@ class VectorInfo:
     driver: str = ""
     member: int = 0
     """Which of a zip's files holds the layer."""
+    opening: Mapping[str, str] = field(default_factory=dict)
+    """The options that GDAL needs to open it."""
 
     @property
     def bare(self) -> bool:
