@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from rasterio.crs import CRS
 
-from landtrace.errors import InputError
+from landtrace.errors import InputError, OutsideAreaError
 from landtrace.scene.crs import on_earth
 from landtrace.scene.grid import Grid
 from landtrace.scene.location import Location, display_name, locate
@@ -66,7 +66,7 @@ def _from_box(box: list[float], grid: Grid) -> Region:
     for crs in [CRS.from_epsg(4326)] * (degrees and not site_grid) + [grid.crs]:
         if region := Region.over(grid, np.array([shapely.box(*box)]), crs):
             return region
-    raise InputError(
+    raise OutsideAreaError(
         f"--aoi {_text(box)} does not meet the image, which covers {_text(grid.bounds)} in its own "
         "coordinates. Give W,S,E,N in those, or in degrees of longitude and latitude."
     )
@@ -85,7 +85,7 @@ def _from_file(path: str, grid: Grid) -> Region:
         raise InputError(f"{name} holds no polygons. Give --aoi a layer of polygons, or W,S,E,N.")
     if region := Region.over(grid, polygons, features.crs or grid.crs, paths=(name,)):
         return region
-    raise InputError(
+    raise OutsideAreaError(
         f"{name} does not meet the image, which covers {_text(grid.bounds)} in its own "
         "coordinates. Check that --aoi is of this place and that its CRS is right."
     )

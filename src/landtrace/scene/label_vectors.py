@@ -13,7 +13,7 @@ import pyarrow as pa
 from affine import Affine
 from rasterio.crs import CRS
 
-from landtrace.errors import InputError
+from landtrace.errors import InputError, OutsideAreaError
 from landtrace.limits import MAX_CLASSES
 from landtrace.scene.features import iter_features, vector_info
 from landtrace.scene.grid import Grid
@@ -146,7 +146,7 @@ def read_area(path: str | Path, sheets: Sequence[Grid], crs: CRS | str | None) -
         reader.add(batch.geometries, np.ones(len(batch)))
     area = reader.polygons()
     if not len(area):
-        raise InputError(
+        raise OutsideAreaError(
             f"{name} has no polygon on the imagery. Give --labelled-area polygons "
             "around the ground that is fully mapped, and check both files' CRS."
         )

@@ -12,7 +12,7 @@ from affine import Affine
 from rasterio.crs import CRS
 from rasterio.windows import Window
 
-from landtrace.errors import InputError
+from landtrace.errors import InputError, OutsideAreaError
 from landtrace.limits import MAX_DRAWN_PIXELS
 from landtrace.scene.aoi import AoiValue, open_aoi
 from landtrace.scene.features import iter_features
@@ -61,7 +61,7 @@ def place(
     for pair, grid in zip(sides, grids, strict=True):
         try:
             placed.append(_on_grid(pair, grid, declared, aoi, labelled_area))
-        except InputError:
+        except OutsideAreaError:
             placed.append(None)
             if len(placed) == len(sides) and not any(placed):
                 raise
