@@ -104,7 +104,7 @@ def _only_layer(name: str, files: Sequence[str | Path], columns: Sequence[str]) 
             if kind
         ]
         areas = [each for each in layers if "Point" not in each[2] and "Line" not in each[2]]
-        infos = [
+        infos: list[dict[str, Any]] = [
             _layer_info(opened[member], layer) | {"member": member}
             for member, layer, _ in areas or layers
         ]
