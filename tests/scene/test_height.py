@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import rasterio
+from affine import Affine
 from rasterio.warp import Resampling, calculate_default_transform, reproject
 from rasterio.windows import Window
 
@@ -270,3 +271,19 @@ def test_real_heights_above_ground_keep_their_zeros_as_a_dsm(shared_data, write)
         assert (
             0 not in open_heights(Heights(dsm=path), open_raster(path).grid, Declared()).top.fills
         )
+
+
+def warped(values, method):
+    turned = METRE @ Affine.translation(0.4, 0.3) @ Affine.rotation(3, (120, 120))
+    result = np.full(values.shape, np.nan, np.float32)
+    places = {"src_transform": METRE, "dst_transform": turned, "src_crs": CRS, "dst_crs": CRS}
+    return reproject(values, result, dst_nodata=np.nan, resampling=Resampling[method], **places)[0]
+
+
+@pytest.mark.parametrize("method", ["bilinear", "cubic"])
+@pytest.mark.parametrize("fill", [0, -9999])
+def test_a_collar_that_was_warped_as_if_it_were_land_spoils_only_its_rim(write, fill, method):
+    from_middle = abs(X - 120) + abs(Y - 120)
+    dsm = warped(np.where(from_middle > 140, fill, TERRAIN + HOUSES), method)
+    errors = heights(dsm=write("dsm.tif", dsm)) - np.maximum(warped(HOUSES, method), 0)
+    assert np.nanmax(np.abs(errors[from_middle < 125])) < 1

@@ -18,6 +18,7 @@ TALL_WALL_M = 4  # more than the steps in a saw-tooth roof
 WALL_WIDTH_M = 12  # with the rough cells on both sides of it
 WIDEST_DECK_M = 220
 CANOPY_GAP_M = 10  # a point this far below those around it is on the ground
+FRINGE_CELLS = 2  # as wide as a cubic kernel smears a collar
 SMALLEST_REGION_M2 = 400
 LARGEST_ROOF_M2 = 150_000
 SEARCH_WINDOWS_M = (64, 32, 12)
@@ -51,7 +52,7 @@ class _Runs(NamedTuple):
 
 def estimate_ground(lowest: np.ndarray, cell_m: float) -> np.ndarray:
     """The ground in every cell of `lowest`: float32 metres, NaN in holes, not all NaN."""
-    lowest = _without_pits(lowest)
+    lowest = _without_pits(_without_fringe(lowest))
     known, raised = open_ground(lowest, cell_m)
     ground = interpolate(lowest, known if known.any() else np.isfinite(lowest))
     candidates = np.where(_roofs(lowest, known, raised, cell_m), np.float32("nan"), lowest)
@@ -71,13 +72,33 @@ def _square(cells: float) -> np.ndarray:
     return np.ones((max(int(cells) | 1, 3),) * 2, np.uint8)
 
 
+def _range_around(values: np.ndarray, shape: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest value in a shape about each cell; 1e9 and -1e9 if none."""
+    holes = np.isnan(values)
+    floor = cv2.erode(np.where(holes, np.float32(1e9), values), shape)
+    return floor, cv2.dilate(np.where(holes, np.float32(-1e9), values), shape).clip(-1e9)
+
+
+def _without_fringe(lowest: np.ndarray) -> np.ndarray:
+    """Drop the cells along a collar that warping has mixed with its fill value."""
+    holes = np.isnan(lowest)
+    if not holes.any():
+        return lowest
+    framed = np.pad(holes, 1, constant_values=True).view(np.uint8)
+    parts = np.asarray(cv2.connectedComponents(framed)[1])
+    collar = (parts == parts[0, 0])[1:-1, 1:-1]
+    rim = cv2.dilate(collar.view(np.uint8), _square(2 * FRINGE_CELLS)).view(bool)
+    inner = np.where(rim, np.float32("nan"), lowest)
+    floor, ceiling = _range_around(inner, _square(4 * FRINGE_CELLS))
+    apart = (lowest < floor - WALL_M) | (lowest > ceiling + WALL_M)
+    return np.where(apart & (floor <= ceiling), np.float32("nan"), lowest)
+
+
 def _without_pits(lowest: np.ndarray) -> np.ndarray:
     """Drop matching blunders: specks far below even surroundings, unlike gaps in a canopy."""
     ring = _square(5)
     ring[1:-1, 1:-1] = 0
-    holes = np.isnan(lowest)
-    floor = cv2.erode(np.where(holes, np.float32(1e9), lowest), ring)
-    ceiling = cv2.dilate(np.where(holes, np.float32(-1e9), lowest), ring).clip(-1e9)
+    floor, ceiling = _range_around(lowest, ring)
     floor = np.minimum(floor, ceiling)  # a cell with nothing around it is no pit
     pits = floor - lowest > WALL_M + 3 * (ceiling - floor)
     return np.where(pits, np.float32("nan"), lowest)
