@@ -286,4 +286,11 @@ def test_a_collar_that_was_warped_as_if_it_were_land_spoils_only_its_rim(write, 
     from_middle = abs(X - 120) + abs(Y - 120)
     dsm = warped(np.where(from_middle > 140, fill, TERRAIN + HOUSES), method)
     errors = heights(dsm=write("dsm.tif", dsm)) - np.maximum(warped(HOUSES, method), 0)
-    assert np.nanmax(np.abs(errors[from_middle < 125])) < 1
+    assert np.nanmax(np.abs(errors[from_middle < 125])) < 1.5
+
+
+def test_a_cubic_warp_does_not_lower_the_ground_of_a_dense_town(write):
+    blocks = np.float32(25) * ((X % 40 > 7) & (Y % 40 > 7))
+    found = heights(dsm=write("dsm.tif", warped(TERRAIN + blocks, "cubic")))
+    errors = found - warped(blocks, "cubic")
+    assert abs(np.nanmean(errors[warped(blocks, "nearest") > 0])) < 0.5

@@ -10,7 +10,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from landtrace.scene.blunders import without_fringe, without_pits
 from landtrace.scene.interpolate import interpolate, slopes
+from landtrace.scene.kernels import square
 
 STEP_M = 0.6  # a rise between two cells, beyond the local slope, that ends a smooth region
 WALL_M = 1.5  # the least height of a raised region
@@ -18,7 +20,6 @@ TALL_WALL_M = 4  # more than the steps in a saw-tooth roof
 WALL_WIDTH_M = 12  # with the rough cells on both sides of it
 WIDEST_DECK_M = 220
 CANOPY_GAP_M = 10  # a point this far below those around it is on the ground
-FRINGE_CELLS = 2  # as wide as a cubic kernel smears a collar
 SMALLEST_REGION_M2 = 400
 LARGEST_ROOF_M2 = 150_000
 SEARCH_WINDOWS_M = (64, 32, 12)
@@ -52,7 +53,7 @@ class _Runs(NamedTuple):
 
 def estimate_ground(lowest: np.ndarray, cell_m: float) -> np.ndarray:
     """The ground in every cell of `lowest`: float32 metres, NaN in holes, not all NaN."""
-    lowest = _without_pits(_without_fringe(lowest))
+    lowest = without_pits(without_fringe(lowest))
     known, raised = open_ground(lowest, cell_m)
     ground = interpolate(lowest, known if known.any() else np.isfinite(lowest))
     candidates = np.where(_roofs(lowest, known, raised, cell_m), np.float32("nan"), lowest)
@@ -66,42 +67,6 @@ def estimate_ground(lowest: np.ndarray, cell_m: float) -> np.ndarray:
             known |= gaps | others
             ground = interpolate(lowest, known)
     return ground
-
-
-def _square(cells: float) -> np.ndarray:
-    return np.ones((max(int(cells) | 1, 3),) * 2, np.uint8)
-
-
-def _range_around(values: np.ndarray, shape: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the greatest value in a shape about each cell; 1e9 and -1e9 if none."""
-    holes = np.isnan(values)
-    floor = cv2.erode(np.where(holes, np.float32(1e9), values), shape)
-    return floor, cv2.dilate(np.where(holes, np.float32(-1e9), values), shape).clip(-1e9)
-
-
-def _without_fringe(lowest: np.ndarray) -> np.ndarray:
-    """Drop the cells along a collar that warping has mixed with its fill value."""
-    holes = np.isnan(lowest)
-    if not holes.any():
-        return lowest
-    framed = np.pad(holes, 1, constant_values=True).view(np.uint8)
-    parts = np.asarray(cv2.connectedComponents(framed)[1])
-    collar = (parts == parts[0, 0])[1:-1, 1:-1]
-    rim = cv2.dilate(collar.view(np.uint8), _square(2 * FRINGE_CELLS)).view(bool)
-    inner = np.where(rim, np.float32("nan"), lowest)
-    floor, ceiling = _range_around(inner, _square(4 * FRINGE_CELLS))
-    apart = (lowest < floor - WALL_M) | (lowest > ceiling + WALL_M)
-    return np.where(apart & (floor <= ceiling), np.float32("nan"), lowest)
-
-
-def _without_pits(lowest: np.ndarray) -> np.ndarray:
-    """Drop matching blunders: specks far below even surroundings, unlike gaps in a canopy."""
-    ring = _square(5)
-    ring[1:-1, 1:-1] = 0
-    floor, ceiling = _range_around(lowest, ring)
-    floor = np.minimum(floor, ceiling)  # a cell with nothing around it is no pit
-    pits = floor - lowest > WALL_M + 3 * (ceiling - floor)
-    return np.where(pits, np.float32("nan"), lowest)
 
 
 def _roughness(lowest: np.ndarray, cell_m: float) -> np.ndarray:
@@ -194,11 +159,11 @@ def _decks(runs: _Runs, cell_m: float, wall_m: float) -> tuple[np.ndarray, np.nd
 
 def _roofs(lowest: np.ndarray, known: np.ndarray, raised: np.ndarray, cell_m: float) -> np.ndarray:
     """The raised regions with their walls, and what they enclose unless it is a yard below them."""
-    closed = cv2.morphologyEx(raised.view(np.uint8), cv2.MORPH_CLOSE, _square(7))
-    roofs = cv2.dilate(closed, _square(3))
+    closed = cv2.morphologyEx(raised.view(np.uint8), cv2.MORPH_CLOSE, square(7))
+    roofs = cv2.dilate(closed, square(3))
     count, labels = cv2.connectedComponents(1 - roofs, connectivity=4)
     parts = labels.astype(np.intp)
-    beside = cv2.erode(np.where(raised, lowest, np.float32("inf")), _square(7))
+    beside = cv2.erode(np.where(raised, lowest, np.float32("inf")), square(7))
     at_roof = np.isfinite(beside)
     on_top = np.bincount(parts[at_roof], minlength=count) > 0
     on_top &= np.bincount(parts.ravel()) * cell_m**2 < LARGEST_ROOF_M2
@@ -214,9 +179,9 @@ def _metres_from(known: np.ndarray, cell_m: float) -> np.ndarray:
 def _canopy_height(above: np.ndarray, known: np.ndarray, cell_m: float) -> np.ndarray:
     """How high the low points of a closed forest stand, judged just inside its edges."""
     away_m = _metres_from(known, cell_m)
-    floor = cv2.erode(np.where(np.isnan(above), np.float32("inf"), above), _square(16 / cell_m))
+    floor = cv2.erode(np.where(np.isnan(above), np.float32("inf"), above), square(16 / cell_m))
     edge = (away_m > 16) & (away_m < 24) & np.isfinite(above)
-    around = _square(6 * REACH_M / cell_m).shape
+    around = square(6 * REACH_M / cell_m).shape
     total = cv2.blur(np.where(edge, floor, np.float32(0)), around)
     mean = total / (cv2.blur(edge.astype(np.float32), around) + 1e-6)
     return np.maximum(mean, 0) * (away_m > 16)
@@ -229,7 +194,7 @@ def _low_points(
     closed = np.isnan(above) | known
     around = cv2.blur(np.where(closed, np.float32(0), above), (7, 7))
     above = np.where(closed, np.float32("inf"), above)
-    lowest = above < cv2.erode(above, _square(window_m / cell_m)) + TOLERANCE_M
+    lowest = above < cv2.erode(above, square(window_m / cell_m)) + TOLERANCE_M
     away_m = _metres_from(known, cell_m)
     gaps = lowest & (around - above > CANOPY_GAP_M) & (above < away_m) & (away_m > 20)
     near = above < TOLERANCE_M + TOLERANCE_SLOPE * away_m

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from rasterio.windows import Window
 
+from landtrace.scene.blunders import without_ringing
 from landtrace.scene.grid import Grid
 from landtrace.scene.ground import at_cell_centres, estimate_ground, lowest_of_four
 from landtrace.scene.layer import Layer, Patch, blocks_touching, digest, shared_slices
@@ -84,7 +85,8 @@ class Ground:
 
     def _read(self, chunk: Window) -> None:
         grid = self.grid.window(chunk)
-        values = read_metres(self.surface, grid.scaled(0.5) if self._pooled else grid)
+        grid = grid.scaled(0.5) if self._pooled else grid
+        values = without_ringing(read_metres(self.surface, grid))
         self._memo["lowest", chunk] = lowest_of_four(values) if self._pooled else values
 
     def _estimate(self, tile: Window, around: Window) -> None:

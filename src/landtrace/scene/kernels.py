@@ -124,3 +124,8 @@ def _normalised(function: _Filter, patch: Patch) -> Patch:
 
 def _rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return (values if dtype.kind == "f" else np.rint(values)).astype(dtype, copy=False)
+
+
+def square(cells: float) -> np.ndarray:
+    """A shape for morphology: about this wide, odd, and at least 3."""
+    return np.ones((max(int(cells) | 1, 3),) * 2, np.uint8)
