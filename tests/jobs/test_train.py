@@ -1,5 +1,8 @@
+import errno
 import json
 import re
+from contextlib import contextmanager
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,6 +18,7 @@ from landtrace.nets.compact import Compact
 from landtrace.scene.imagery import open_imagery
 from landtrace.scene.source import Declared
 from landtrace.training import finish, fit, hardware
+from landtrace.training.checkpoints import read_checkpoint
 from tests.range_server import serve
 from tests.rasters import raw_counts, town, write_raster
 from tests.vectors import box, write_vector
@@ -161,26 +165,68 @@ def test_a_budget_in_minutes_ends_the_run(tiles, tmp_path):
     assert result.seconds >= 0.6
 
 
-def test_an_interrupted_run_goes_on_to_the_same_weights(tiles, tmp_path, monkeypatch, capsys):
-    whole = landtrace.train("buildings", tiles, tmp_path / "whole", steps=6, **QUICK)
-    monkeypatch.setattr(fit, "CHECKPOINT_INTERVAL_S", -1e9)
+def interrupt(batch, patch):
+    raise KeyboardInterrupt
+
+
+def spoil(batch, patch):
+    batch["image"][0, 0, 0, 0] = torch.nan
+
+
+def fill_disk(batch, patch):
+    patch.setattr("os.fsync", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+
+
+@contextmanager
+def after_three_steps(mishap):
     step = fit.Fitter.training_step
 
-    def interrupted(self, *arguments):
+    def troubled(self, batch, number):
         if self.history.steps == 3:
-            raise KeyboardInterrupt
-        return step(self, *arguments)
+            mishap(batch, patch)
+        return step(self, batch, number)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(fit.Fitter, "training_step", interrupted)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fit, "CHECKPOINT_INTERVAL_S", -1e9)
+        patch.setattr(fit, "_CURVE_POINTS", 1)
+        patch.setattr(fit.Fitter, "training_step", troubled)
+        yield
+
+
+@pytest.mark.parametrize(
+    ("mishap", "error"), [(interrupt, KeyboardInterrupt), (spoil, InputError), (fill_disk, OSError)]
+)
+def test_an_interrupted_run_goes_on_to_the_same_weights(tiles, tmp_path, capsys, mishap, error):
+    whole = landtrace.train("buildings", tiles, tmp_path / "whole", steps=6, **QUICK)
+    with pytest.raises(error), after_three_steps(mishap):
         landtrace.train("buildings", tiles, tmp_path / "cut", steps=6, **QUICK)
     assert not (tmp_path / "cut").exists()
+    assert [path.suffix for path in tmp_path.glob(".cut*/work/*")] == [".ckpt"]
     resumed = landtrace.train(
         "buildings", tiles, tmp_path / "cut", steps=6, numerics="float", threads=1
     )
     assert "Going on from step 3" in capsys.readouterr().err
     weights = [load_file(each.model / "weights.safetensors") for each in (whole, resumed)]
     torch.testing.assert_close(*weights)
+
+
+def test_other_settings_start_anew_and_spare_the_checkpoint(tiles, tmp_path, capsys):
+    for steps in (6, 7, 6):
+        with pytest.raises(KeyboardInterrupt), after_three_steps(interrupt):
+            landtrace.train("buildings", tiles, tmp_path / "m", steps=steps, threads=1)
+    said = re.findall("Starting anew|Going on from step 3", capsys.readouterr().err)
+    assert said == ["Starting anew", "Going on from step 3"]
+    landtrace.train("buildings", tiles, tmp_path / "m", steps=0, **QUICK)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "m"]
+
+
+@pytest.mark.parametrize("size", [0, 10_000, 10**6])
+def test_a_checkpoint_that_is_cut_short_is_named(tmp_path, size):
+    path = tmp_path / "run.ckpt"
+    torch.save({"weights": torch.zeros(10**6)}, path)
+    path.write_bytes(path.read_bytes()[:size])
+    with pytest.raises(InputError, match=r"run\.ckpt cannot be read\. Delete it"):
+        read_checkpoint(path)
 
 
 @pytest.mark.parametrize(("crop", "ratio"), [(192, 1), (64, 9 / 25)])

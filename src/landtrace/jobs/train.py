@@ -168,7 +168,7 @@ def train(
             int8=settings.numerics != "float",
         )
         models = [each and each.fingerprint for each in (base, guide)]
-        key = digest(dataset.fingerprint, run.card, how, steps, minutes, seed, devices, models)
+        key = digest(dataset.fingerprint, run.card, how, steps, minutes, seed, models)
         inputs = {"Data": data, "Labels": labels, "nDSM": ndsm, "DSM": dsm, "DTM": dtm}
         given = {name: path for name, path in inputs.items() if path}
         card = run.execute(staged, _checkpoint(work, key), given).card
@@ -244,10 +244,13 @@ def _with_origin(
 
 
 def _checkpoint(work: Path, key: str) -> Path:
-    """This run's checkpoint file. That of any other run is of no more use."""
+    """This run's checkpoint file. Those of others stay, as a changed option may be a slip."""
     path = work / f"{key}.ckpt"
-    for other in set(work.glob("*.ckpt")) - {path}:
-        other.unlink()
+    if not path.exists() and any(work.glob("*.ckpt")):
+        say(
+            "Starting anew: the interrupted run had other data or settings. Its checkpoint is "
+            "kept until this run is done, so its own command can still go on from it."
+        )
     return path
 
 

@@ -21,6 +21,7 @@ from landtrace.errors import InputError
 from landtrace.nets.base import Network
 from landtrace.training import hardware
 from landtrace.training.borders import HiddenBorders
+from landtrace.training.checkpoints import WholeCheckpoints, read_checkpoint
 from landtrace.training.dataset import Example
 from landtrace.training.losses import label_loss, teacher_loss
 from landtrace.training.optimisers import make_optimiser, norm_momentum, rate_factor
@@ -128,12 +129,14 @@ class Fitter(lightning.LightningModule):
         history.steps = self.global_step
         history.seconds = self._clock()
         self._follow_schedule()
-        if self.done >= min(1, len(history.losses) / _CURVE_POINTS):
+        saving = self.done >= 1 or history.seconds >= self.next_checkpoint + CHECKPOINT_INTERVAL_S
+        # Noting the loss checks it, so weights that are no longer numbers are never saved.
+        if saving or self.done >= len(history.losses) / _CURVE_POINTS:
             self._note_loss()
         if 1 > self.done >= (len(history.checks) + 1) / 10 and history.seconds >= self.next_check:
             self._check()
             self.next_check = self._rested()
-        if self.done >= 1 or history.seconds >= self.next_checkpoint + CHECKPOINT_INTERVAL_S:
+        if saving:
             self.trainer.save_checkpoint(self.checkpoint, weights_only=False)
             self.next_checkpoint = self._rested()
         self.trainer.should_stop = self.done >= 1
@@ -237,7 +240,7 @@ def fit(fitter: Fitter) -> History:
 
 
 def _restore(fitter: Fitter) -> None:
-    saved = torch.load(fitter.checkpoint, map_location="cpu", weights_only=True)
+    saved = read_checkpoint(fitter.checkpoint)
     fitter.load_state_dict(saved["state_dict"])
     fitter.history = History(**saved["history"])
 
@@ -249,7 +252,7 @@ def _trainer(fitter: Fitter) -> lightning.Trainer:
         accelerator=budget.device.type,
         devices=budget.processes if budget.device.index is None else [budget.device.index],
         strategy=several if budget.processes > 1 else "auto",
-        plugins=[LightningEnvironment()],
+        plugins=[LightningEnvironment(), WholeCheckpoints()],
         precision=hardware.precision(budget.device),
         accumulate_grad_batches=fitter.parts,
         benchmark=True,
