@@ -246,8 +246,11 @@ def test_borders_are_hidden_unless_windows_are_blended(tiles, tmp_path, monkeypa
     assert seen == [pytest.approx(ratio)]
 
 
-def test_two_processes_train_one_model(tiles, tmp_path):
+def test_two_processes_go_on_with_one_model_quietly(tiles, tmp_path, capfd):
+    with pytest.raises(KeyboardInterrupt), after_three_steps(interrupt):
+        landtrace.train("buildings", tiles, tmp_path / "m", steps=25, **QUICK)
     result = landtrace.train("buildings", tiles, tmp_path / "m", steps=25, devices=2, **QUICK)
+    assert capfd.readouterr().err == ""
     assert result.steps == 25
     assert result.scores["iou"] > 0.5
 

@@ -1,10 +1,13 @@
 import subprocess
 import sys
 
+import pytest
+
+from landtrace.errors import InputError
 from landtrace.model.folder import open_model
 from landtrace.nets import build
 from landtrace.nets.stored import ports_of
-from landtrace.training.hardware import batch_memory_mb
+from landtrace.training.hardware import batch_memory_mb, choose_device
 from tests.models import tiny_model
 
 HALF_OF_A_BATCH = """
@@ -35,6 +38,19 @@ def test_two_processes_normalise_as_one_would(tmp_path):
         subprocess.Popen([sys.executable, "-c", HALF_OF_A_BATCH, rank, meeting]) for rank in "01"
     ]
     assert [process.wait(300) for process in processes] == [0, 0]
+
+
+def test_each_process_needs_a_gpu_of_its_own(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    assert choose_device("cuda", 2).type == "cuda"
+    assert choose_device("cpu", 3).type == "cpu"
+    for name, processes, message in (
+        ("cuda", 3, "most 2"),
+        ("cuda:1", 2, "most 1"),
+        ("cuda:2", 1, "not here"),
+    ):
+        with pytest.raises(InputError, match=message):
+            choose_device(name, processes)
 
 
 def test_a_batch_is_cut_into_equal_parts_that_fit(tmp_path):

@@ -10,6 +10,7 @@ from landtrace.errors import InputError
 from landtrace.model.folder import Model
 from landtrace.nets.stored import load_network
 from landtrace.training.export import Probabilities
+from landtrace.training.hardware import choose_device
 
 _BATCH_PIXELS = 4 * 2**20
 
@@ -21,7 +22,7 @@ class TorchBackend:
     """
 
     def __init__(self, model: Model, device: str, half: bool) -> None:
-        self._device = _find(device)
+        self._device = choose_device(device)
         self._half = half
         self._names = list(model.card.inputs)
         network = Probabilities(load_network(model), model.card).eval()
@@ -60,14 +61,3 @@ class TorchBackend:
         return torch.cat(
             [self._bytes([each[[i]] for each in inputs]) for i in range(len(inputs[0]))]
         )
-
-
-def _find(name: str) -> torch.device:
-    device = torch.device(name)
-    count = torch.cuda.device_count()
-    if device.type == "cuda" and (device.index or 0) >= count:
-        raise InputError(
-            f"--device {name} is not here: PyTorch sees {count} CUDA GPUs. "
-            "Check the driver and that PyTorch is a CUDA build, or give --device cpu."
-        )
-    return device

@@ -5,7 +5,7 @@ import math
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,6 @@ from typing import Any
 import lightning
 import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor, nn
 
 from landtrace import progress
@@ -25,6 +24,7 @@ from landtrace.training.checkpoints import WholeCheckpoints, read_checkpoint
 from landtrace.training.dataset import Example
 from landtrace.training.losses import label_loss, teacher_loss
 from landtrace.training.optimisers import make_optimiser, norm_momentum, rate_factor
+from landtrace.training.processes import ending_as_one
 from landtrace.training.sampling import Crops
 from landtrace.training.validation import headline, torch_runner, validate
 
@@ -83,6 +83,10 @@ class Fitter(lightning.LightningModule):
         self.history = History()
         self.done = 0.0
         self.parts = max(1, crops.recipe.batch // (budget.crops_at_once * budget.processes))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        _hush_lightning()  # in each other process, as it starts
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return make_optimiser(self.network, self.crops.recipe)
@@ -223,17 +227,15 @@ def fit(fitter: Fitter) -> History:
     if share_done(fitter.history, fitter.budget) < 1:
         for network in (fitter.network, *fitter.teachers):
             network.to(memory_format=torch.channels_last)
-        with _lightning_hushed(), ExitStack() as ending:
-            ending.callback(fitter.close)
+        with warnings.catch_warnings(), closing(fitter):
+            _hush_lightning()
             trainer = _trainer(fitter)
-            try:
+            with ending_as_one(trainer):
                 trainer.fit(
                     fitter.train(),
                     ckpt_path=fitter.checkpoint if resumed else None,
                     weights_only=True,
                 )
-            except SystemExit:  # what Lightning makes of Ctrl-C
-                raise KeyboardInterrupt from None
         _restore(fitter)
     fitter.network.eval()
     return fitter.history
@@ -247,11 +249,12 @@ def _restore(fitter: Fitter) -> None:
 
 def _trainer(fitter: Fitter) -> lightning.Trainer:
     budget = fitter.budget
-    several = DDPStrategy(start_method="spawn", find_unused_parameters=True)
+    first = budget.device.index or 0
+    gpus = list(range(first, first + budget.processes))
     return lightning.Trainer(
         accelerator=budget.device.type,
-        devices=budget.processes if budget.device.index is None else [budget.device.index],
-        strategy=several if budget.processes > 1 else "auto",
+        devices=gpus if budget.device.type == "cuda" else budget.processes,
+        strategy="ddp_spawn" if budget.processes > 1 else "auto",
         plugins=[LightningEnvironment(), WholeCheckpoints()],
         precision=hardware.precision(budget.device),
         accumulate_grad_batches=fitter.parts,
@@ -265,11 +268,9 @@ def _trainer(fitter: Fitter) -> lightning.Trainer:
     )
 
 
-@contextmanager
-def _lightning_hushed() -> Iterator[None]:
-    """Its tips and remarks are for those who write training loops."""
+def _hush_lightning() -> None:
+    """Its tips, and PyTorch's notices, are for those who write training loops."""
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="lightning")
-        yield
+    warnings.filterwarnings("ignore", module="lightning")
+    warnings.filterwarnings("ignore", category=FutureWarning)

@@ -20,15 +20,19 @@ LIBRARIES_MB = 1150 if torch.version.cuda else 800
 _PROBE_PX = 128
 
 
-def choose_device(name: str) -> torch.device:
-    """The device to train on: `auto` takes a GPU when there is one."""
+def choose_device(name: str, processes: int = 1) -> torch.device:
+    """The first process's device: `auto` takes a GPU when there is one. Others take the next."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name.startswith("cuda") and not torch.cuda.is_available():
+    device, count = torch.device(name), torch.cuda.device_count()
+    if device.type == "cuda" and (device.index or 0) >= count:
         raise InputError(
-            "PyTorch finds no CUDA device. Install its CUDA build, or use --device cpu."
+            f"--device {name} is not here: PyTorch sees {count} CUDA GPUs. "
+            "Check the driver and that PyTorch is a CUDA build, or give --device cpu."
         )
-    return torch.device(name)
+    if device.type == "cuda" and processes > (most := count - (device.index or 0)):
+        raise InputError(f"--devices {processes} needs a GPU for each. Give at most {most}.")
+    return device
 
 
 def precision(device: torch.device) -> Any:

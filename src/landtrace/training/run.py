@@ -66,7 +66,7 @@ class Run:
         return model
 
     def _budget(self, crops: Crops) -> Budget:
-        recipe, device = self.recipe, hardware.choose_device(self.device)
+        recipe, device = self.recipe, hardware.choose_device(self.device, self.processes)
         epoch = math.ceil(crops.pixels / (recipe.batch * recipe.crop**2))
         steps = (
             self.steps if self.steps is not None else recipe.steps or epoch * (recipe.epochs or 0)
