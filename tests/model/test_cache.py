@@ -1,3 +1,6 @@
+import errno
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -28,6 +31,16 @@ def test_a_spoiled_file_is_not_used(tmp_path):
     (path,) = tmp_path.iterdir()
     path.write_bytes(path.read_bytes()[:-1])
     assert cache.recall("a") is None
+
+
+def test_it_gives_back_the_last_room_of_a_full_disk(tmp_path, monkeypatch):
+    def cut_short(path, data):
+        path.write_text("half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", cut_short)
+    cache.keep("a", b"compiled")
+    assert not list(tmp_path.iterdir())
 
 
 def test_it_stays_small_and_leaves_other_files(tmp_path):

@@ -4,6 +4,7 @@ import huggingface_hub
 import pytest
 
 from landtrace.errors import InputError
+from landtrace.model.backends import Runtime, load
 from landtrace.model.folder import DEFAULT_MODEL, open_model
 from tests.models import tiny_model
 
@@ -46,6 +47,12 @@ def test_a_card_saved_by_notepad_opens(folder, encoding):
     card = open_model(folder).card
     (folder / "model.json").write_text(card.model_dump_json(), encoding=encoding)
     assert open_model(folder).card == card
+
+
+def test_a_git_lfs_pointer_is_named_as_one(folder):
+    (folder / "model.onnx").write_text("version https://git-lfs.github.com/spec/v1\nsize 123\n")
+    with pytest.raises(InputError, match=r"model\.onnx is a Git LFS pointer.*git lfs pull"):
+        load(open_model(folder), Runtime("cpu", "float32"))
 
 
 def test_the_fingerprint_follows_the_files(folder):

@@ -43,8 +43,11 @@ def keep(key: str, data: bytes) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # With the same suffix, a file that a kill leaves behind is cleared away in its turn.
         partial = folder / f"{os.urandom(8).hex()}{_SUFFIX}"
-        partial.write_bytes(_checksum(data) + data)
-        partial.replace(folder / f"{key}{_SUFFIX}")
+        try:
+            partial.write_bytes(_checksum(data) + data)
+            partial.replace(folder / f"{key}{_SUFFIX}")
+        finally:  # On a full disk, it has taken the last of the room that the job needs.
+            partial.unlink(missing_ok=True)
         by_age = sorted(folder.glob(f"*{_SUFFIX}"), key=lambda path: path.stat().st_mtime_ns)
         for path in by_age[:-MOST_FILES]:
             path.unlink()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,7 @@ WEIGHTS_FILE = "weights.safetensors"
 FLOAT_FILE = "model.onnx"
 INT8_FILE = "model.int8.onnx"
 _HUB = "hf://"
+_LFS_POINTER = b"version https://git-lfs"
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,12 @@ def open_model(model: str | Path) -> Model:
 
 def damaged(path: Path, cause: object) -> InputError:
     """The error for a file of a model folder that cannot be used."""
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            return InputError(
+                f"{path} is a Git LFS pointer, not the file itself. "
+                "Run `git lfs pull` in the clone that it came from."
+            )
     return InputError(f"{path} is damaged ({cause}). Copy the model folder again, or train anew.")
 
 
