@@ -129,6 +129,13 @@ def test_a_model_reads_other_scenes_in_the_range_that_it_learned(tiles, tmp_path
     assert open_imagery(field).value_range != card.value_range
 
 
+def test_a_model_that_is_only_exported_again_runs_as_it_did(tiles, tmp_path):
+    settings = {"start_from": "buildings", "steps": 0, "pixel_size": 0.3, **QUICK}
+    again = landtrace.train("buildings", tiles, tmp_path / "m", **settings).model
+    cards = [open_model(each).card for each in (again, "buildings")]
+    assert len({(card.window, card.margin, card.blend) for card in cards}) == 1
+
+
 def test_int8_is_dropped_when_it_costs_too_much(tiles, tmp_path, monkeypatch):
     monkeypatch.setattr(finish, "MAX_INT8_LOSS", -2)
     result = landtrace.train("buildings", tiles, tmp_path / "m", steps=1, quiet=True, threads=1)

@@ -139,6 +139,8 @@ def train(
         chosen = design.choose_options(dataset, arch, options or {}, base)
         tuning = base is not None and base.card.task == task
         how = paper or design.everyday_recipe(arch, chosen, dataset, tuning)
+        if base and tuning and steps == 0:  # Its weights know no other window.
+            how = replace(how, crop=base.card.window)
         how = replace(how, batch=batch or how.batch, crop=crop or how.crop)
         network, card = design.design(dataset, arch, chosen, how, seed)
         if declared.balanced:
