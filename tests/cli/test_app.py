@@ -114,6 +114,7 @@ def gdal_full_disk():
         (OSError("out.gpkg could not be written: no such table"), 2, "has room"),
         (MemoryError(), 2, "--memory"),
         (RuntimeError("Failed to allocate 4096 bytes of memory"), 2, "--memory"),
+        (RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB"), 2, "--batch"),
         (KeyboardInterrupt(), 130, "Run the same command again"),
     ],
 )

@@ -280,6 +280,7 @@ def test_a_student_learns_from_a_teacher(tiles, tmp_path):
         ({"arch": "segformer"}, "no architecture 'segformer'"),
         ({"options": {"depth": 18}}, "no option 'depth'"),
         ({"steps": 1, "minutes": 1}, "not both"),
+        ({"start_from": "buildings", "encoder_weights": "a.pth"}, "has its encoder"),
         ({"minutes": 0}, "more than 0"),
         ({"steps": 1, "memory": "600MB", "device": "cpu"}, r"too little .* at least \d+MB"),
         ({"recipe": "dsnet"}, "train change"),

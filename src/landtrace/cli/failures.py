@@ -60,6 +60,8 @@ def _known_cause(error: Exception) -> str | None:
     words = "".join(map(str, _chain(error)))
     if isinstance(error, MemoryError) or "Failed to allocate" in words:  # OpenCV and OpenVINO
         return "The memory ran out. Run the same command with a lower --memory or fewer --threads."
+    if "CUDA out of memory" in words:
+        return "The GPU's memory ran out. Give a lower --batch or --crop, or --device cpu."
     if isinstance(error, UnicodeEncodeError) and error.reason == "surrogates not allowed":
         return f"{error.object} is not a UTF-8 name, which GDAL needs. Rename the file or folder."
     where = f"{error.filename}: " if isinstance(error, OSError) and error.filename else ""

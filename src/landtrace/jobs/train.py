@@ -104,6 +104,8 @@ def train(
     heights = Heights(ndsm, dsm, dtm, settings.height_unit)
     if heights and arch not in READS_HEIGHT:
         raise InputError(f"{arch} reads no heights. Leave them out, or choose --arch compact.")
+    if base and encoder_weights:
+        raise InputError(f"The model {base.folder} has its encoder. Leave out --encoder-weights.")
     file = None if encoder_weights is None else Path(encoder_weights)
     read = [*(each.weights for each in (base, guide) if each), file]
 
