@@ -1,6 +1,7 @@
 import cv2
 import numpy as np
 import pytest
+from affine import Affine
 
 from landtrace.scene.coregister import Shift, measure_shift
 from landtrace.scene.imagery import open_imagery
@@ -75,3 +76,39 @@ def test_a_shared_nodata_border_is_not_mistaken_for_ground(tmp_path):
     field = measure_shift(moving, fixed)
 
     assert field.metres == pytest.approx(np.tile([4, 0], (3, 1)), abs=0.2)
+
+
+def shift_between(tmp_path, moving, fixed, east=0.0, transform=None):
+    """The shift of two pictures on one grid, of which the first is placed `east` metres off."""
+    transform = transform or north_up(1)
+    places = Affine.translation(east, 0) @ transform, transform
+    layers = [
+        open_imagery(write_raster(tmp_path / f"{name}.tif", values, transform=place), Declared())
+        for name, values, place in zip("ab", (moving, fixed), places, strict=True)
+    ]
+    field = measure_shift(*layers)
+    return Shift.of(field.metres, field.tried)
+
+
+@pytest.mark.parametrize(("metres", "degrees"), [(0.35, 0), (0.7, 0), (1, 30), (1, 160)])
+def test_30_m_are_found_and_told_in_east_and_north(tmp_path, metres, degrees):
+    ground, turned = picture(512, plots(512)), north_up(metres) @ Affine.rotation(degrees)
+    shift = shift_between(tmp_path, ground, ground, 30, turned)
+    assert (shift.east_m, shift.north_m) == pytest.approx((30, 0), abs=0.3)
+
+
+def test_a_shift_out_of_reach_is_not_taken_for_another(tmp_path):
+    ground = picture(512, [])
+    assert shift_between(tmp_path, ground, ground, 100).matched == 0
+
+
+def test_one_place_that_looks_like_another_does_not_move_a_scene(tmp_path):
+    first, second = picture(512, [], 1), picture(512, [], 2)
+    first[170:210, 180:220] = second[170:210, 160:200]
+    assert shift_between(tmp_path, first, second).matched == 0
+
+
+def test_an_island_between_the_first_windows_is_found(tmp_path):
+    sea = np.full((2400, 2400, 3), 60, np.uint8)
+    sea[920:1260, 920:1260] = picture(340, plots(340))
+    assert shift_between(tmp_path, sea, sea, 6).east_m == pytest.approx(6, abs=0.2)

@@ -75,7 +75,7 @@ def apart(before: Layer, after: Layer) -> InputError:
 def register(scene: Scene, work: Work) -> ShiftField:
     """Where the scene's earlier image shows the ground of the later. A resumed job has it kept."""
     assert scene.before is not None
-    kept = work.folder / f"{digest('shift', scene.fingerprint)}.npy"
+    kept = work.folder / f"{digest('peaks', scene.fingerprint)}.npy"
     shared = Confined(scene.image, scene.grid, scene.blocks(scene.grid, _cell(scene.image)))
     return measure_shift(scene.before, shared, work.map, kept)
 

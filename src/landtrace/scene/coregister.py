@@ -10,14 +10,18 @@ import cv2
 import numpy as np
 from rasterio.windows import Window
 
-from landtrace.scene.grid import Grid
+from landtrace.scene.grid import Grid, linear
 from landtrace.scene.layer import Layer, occupied
 
-# Sizes are in pixels of the matching grid, which are about a metre.
+# Sizes are in pixels of the matching grid, which are about a metre and no less than two thirds.
 WINDOW = 128
-REACH = 32
+REACH = 46
 AGREEMENT = 2.5
 SUPPORT = 1200
+# Windows are padded to this, or a step of 100 would wrap round to one of -28.
+PADDED = 180
+# Among many windows one matches by chance, so a lone peak moves a scene no further than this.
+MODEST = 8
 # Windows from one sample to the next, for a scene of up to so many squares of three windows.
 _SPACINGS = {4: 1, 16: 2, 36: 3, math.inf: 4}
 
@@ -71,13 +75,28 @@ class ShiftField:
     @property
     def metres(self) -> np.ndarray:
         """The steps in ground metres east and north (right and up, with no georeferencing)."""
-        return self.steps * (self.grid.pixel_size or (1.0, 1.0)) * (1, -1)
+        axes = linear(self.grid.transform) if self.grid.georeferenced else np.diag([1, -1])
+        return self.steps * (self.grid.pixel_size or (1.0, 1.0)) @ (axes / np.hypot(*axes)).T
 
     def near(self, points: np.ndarray, distance: float) -> np.ndarray:
         """Indices of the places within `distance` of the box around the points."""
         low, high = points.min(axis=0) - distance, points.max(axis=0) + distance
         band = np.arange(*np.searchsorted(self.places[:, 1], (low[1], high[1])))
         return band[(self.places[band, 0] >= low[0]) & (self.places[band, 0] <= high[0])]
+
+    def credible(self, certainty: np.ndarray, tolerance: float) -> ShiftField:
+        """Only the steps that a neighbour shares to within `tolerance`, or that need none.
+
+        A step needs none from a `certainty` of 2, or from 1 if at most one, less certain, differs.
+        """
+        kept = certainty >= 2
+        for index in np.flatnonzero(~kept):
+            others = self.near(self.places[[index]], SUPPORT)
+            others = others[others != index]
+            shared = np.hypot(*(self.steps[others] - self.steps[index]).T) <= tolerance
+            unopposed = len(others) < 2 and certainty[index] >= certainty[others].max(initial=1)
+            kept[index] = shared.any() or unopposed
+        return replace(self, places=self.places[kept], steps=self.steps[kept])
 
     def at(self, points: np.ndarray) -> np.ndarray:
         """The steps at (N, 2) points, from a plane through the nearest places; 0 far from all."""
@@ -101,27 +120,42 @@ def measure_shift(
 ) -> ShiftField:
     """Where `moving` shows the ground of `fixed`, from phase correlation in sample windows.
 
-    Small scenes are sampled throughout and large ones on a sixteenth of their area. A window counts
-    if its peak is sure, or is likely and a neighbour agrees. The peaks are saved in the file
-    `kept`, and read from it by a later call.
+    Small scenes are sampled throughout and large ones on a sixteenth of their area, or a quarter
+    where that finds nothing. The peaks are saved in the file `kept`, and read by a later call.
     """
     grid = _matching_grid(fixed.grid)
     size = len(occupied(fixed, grid, 3 * WINDOW))
     spacing = WINDOW * next(apart for most, apart in _SPACINGS.items() if size <= most)
-    windows = [_sample_window(cell, grid) for cell in occupied(fixed, grid, spacing)]
     if kept is not None and kept.exists():
-        peaks = np.load(kept)
-    else:
-        peaks = np.array(list(map(partial(_match, moving, fixed, grid), windows))).reshape(-1, 3)
-        if kept is not None:
-            np.save(unfinished := kept.with_suffix(".part.npy"), peaks)
-            unfinished.replace(kept)
-    places = np.array([centre(window) for window in windows]).reshape(-1, 2)
-    likely = np.flatnonzero(peaks[:, 2] >= LIKELY)
-    likely = likely[np.argsort(places[likely, 1], kind="stable")]
-    field = ShiftField(grid, places[likely], peaks[likely, :2], spacing, len(windows))
-    sure = [i for i, strength in enumerate(peaks[likely, 2]) if _credible(field, i, strength)]
-    return replace(field, places=field.places[sure], steps=field.steps[sure])
+        return _field(np.load(kept), grid, spacing)
+
+    def peaks_in(windows: list[Window]) -> np.ndarray:
+        matches = map(partial(_match, moving, fixed, grid), windows)
+        rows = [centre(window) + match for window, match in zip(windows, matches, strict=True)]
+        return np.array(rows).reshape(-1, 5)
+
+    first = _sample_windows(fixed, grid, spacing)
+    peaks = peaks_in(first)
+    # A village on a coast, or a survey along a road, can lie between the first windows.
+    found, done = _field(peaks, grid, spacing), set(first)
+    closer = (w for w in _sample_windows(fixed, grid, max(spacing // 2, WINDOW)) if w not in done)
+    second = [w for w in closer if not len(found.near(np.array([centre(w)]), 1.5 * spacing))]
+    peaks = np.vstack([peaks, peaks_in(second)])
+    if kept is not None:
+        np.save(unfinished := kept.with_suffix(".part.npy"), peaks)
+        unfinished.replace(kept)
+    return _field(peaks, grid, spacing)
+
+
+def _field(peaks: np.ndarray, grid: Grid, spacing: int) -> ShiftField:
+    """The field of the peaks that can be trusted. Each row holds a place, a step and a strength."""
+    likely = peaks[peaks[:, 4] >= LIKELY]
+    likely = likely[np.argsort(likely[:, 1], kind="stable")]
+    field = ShiftField(grid, likely[:, :2], likely[:, 2:4], spacing, len(peaks))
+    certainty = likely[:, 4] / SURE
+    if len(peaks) > 4:
+        certainty[(np.hypot(*field.steps.T) > MODEST) & (certainty < 2)] = 0
+    return field.credible(certainty, AGREEMENT)
 
 
 def brightness(values: np.ndarray) -> np.ndarray:
@@ -153,11 +187,12 @@ def centre(window: Window) -> tuple[float, float]:
     return window.col_off + window.width / 2, window.row_off + window.height / 2
 
 
-def _sample_window(cell: Window, grid: Grid) -> Window:
-    """The window near a cell's middle that decodes fewest tiles, pushed inside the grid."""
+def _sample_windows(layer: Layer, grid: Grid, spacing: int) -> list[Window]:
+    """The window near each cell's middle that decodes fewest tiles, pushed inside the grid."""
     room = np.maximum(np.array(grid.shape[::-1]) - WINDOW, 0)
-    corner = np.clip(np.array(centre(cell)) // WINDOW * WINDOW, 0, room).astype(int)
-    return Window(*corner.tolist(), WINDOW, WINDOW)
+    middles = np.array([centre(cell) for cell in occupied(layer, grid, spacing)]).reshape(-1, 2)
+    corners = np.clip(middles // WINDOW * WINDOW, 0, room).astype(int).tolist()
+    return list(dict.fromkeys(Window(*corner, WINDOW, WINDOW) for corner in corners))
 
 
 def _match(moving: Layer, fixed: Layer, grid: Grid, window: Window) -> tuple[float, float, float]:
@@ -172,7 +207,8 @@ def _match(moving: Layer, fixed: Layer, grid: Grid, window: Window) -> tuple[flo
     grays = [brightness(patch.values).astype(np.float32) for patch in patches]
     if min(gray[valid].std() for gray in grays) < 1:
         return 0, 0, 0
-    first, second = (np.fft.rfft2((gray - gray[valid].mean()) * fade) for gray in grays)
+    faded = [(gray - gray[valid].mean()) * fade for gray in grays]
+    first, second = np.fft.rfft2(faded, (PADDED, PADDED))
     if _repeats(first) and _repeats(second):
         return 0, 0, 0
     cross = first * second.conj()
@@ -182,13 +218,13 @@ def _match(moving: Layer, fixed: Layer, grid: Grid, window: Window) -> tuple[flo
 
 def _correlation(spectrum: np.ndarray) -> np.ndarray:
     """The smoothed correlation at each step within reach, with no step in the middle."""
-    within = slice(WINDOW // 2 - REACH, WINDOW // 2 + REACH + 1)
+    within = slice(PADDED // 2 - REACH, PADDED // 2 + REACH + 1)
     return cv2.GaussianBlur(np.fft.fftshift(np.fft.irfft2(spectrum)), (0, 0), 1)[within, within]
 
 
 def _repeats(spectrum: np.ndarray) -> bool:
     """Whether a window's edges match themselves at another step, as rows of crops do."""
-    steepness = np.fft.fftfreq(WINDOW)[:, None] ** 2 + np.fft.rfftfreq(WINDOW) ** 2
+    steepness = np.fft.fftfreq(PADDED)[:, None] ** 2 + np.fft.rfftfreq(PADDED) ** 2
     return _rival(_correlation(np.abs(spectrum) ** 2 * steepness), REACH, REACH) > 0.7
 
 
@@ -206,12 +242,3 @@ def _only_peak(surface: np.ndarray) -> tuple[float, float, float]:
         return 0, 0, 0
     across, down = refine_peak(surface, row, column) - REACH
     return across, down, strength
-
-
-def _credible(field: ShiftField, index: int, strength: float) -> bool:
-    others = field.near(field.places[[index]], 2.2 * field.spacing)
-    others = others[others != index]
-    apart = np.hypot(*(field.steps[others] - field.steps[index]).T)
-    if (apart <= AGREEMENT).any():
-        return True
-    return strength >= (2 * SURE if len(others) >= 2 else SURE)
