@@ -14,8 +14,12 @@ from landtrace.scene.coregister import ShiftField, refine_peak
 from landtrace.scene.features import polygon_parts
 from landtrace.scene.layer import Layer
 
-# The largest offset that is looked for, in metres.
-REACH = 10.0
+# Metres: the largest offset that is looked for, and how far two that agree may differ.
+REACH, AGREEMENT = 12.0, 3.0
+# Metres round a house. Footprints are counted by how much of their outlines the image shows.
+HOUSE = 40.0
+# The fit that a step of the whole reach gives up, so that among like houses the nearest wins.
+PULL = 0.1
 
 
 def measure_offset(
@@ -24,9 +28,10 @@ def measure_offset(
     """The step from the footprints to their roofs, in each cell where the roofs leave no doubt."""
     cells = footprints.cells()
     found = map(partial(_offset_in, footprints, probabilities), cells)
-    ties = np.array([tie for tie in found if tie is not None]).reshape(-1, 4)
+    ties = np.array([tie for tie in found if tie is not None]).reshape(-1, 5)
     ties = ties[np.argsort(ties[:, 1], kind="stable")]
-    return ShiftField(footprints.grid, ties[:, :2], ties[:, 2:], Shelf.CELL, len(cells))
+    field = ShiftField(footprints.grid, ties[:, :2], ties[:, 2:4], Shelf.CELL, len(cells))
+    return field.credible(ties[:, 4], AGREEMENT / (footprints.grid.resolution or 1))
 
 
 def onto_roofs(shapes: Shapes, offset: ShiftField) -> Shapes:
@@ -39,28 +44,38 @@ def onto_roofs(shapes: Shapes, offset: ShiftField) -> Shapes:
 
 
 def _offset_in(footprints: Shelf, probabilities: Layer, cell: Window) -> np.ndarray | None:
-    """The place and the step at which footprints lie on roofs and outlines on edges, if any."""
+    """The place, step and certainty at which footprints lie on roofs and outlines on edges."""
     grid = footprints.grid
     reach = max(math.ceil(REACH / (grid.resolution or 1)), 2)
     seen = probabilities.read(grid.window(cell).padded(reach))
-    shapes = footprints.owned_by(cell)
-    drawing = _draw(shapes.polygons, cell) * seen.valid[reach:-reach, reach:-reach, None]
+    drawing = _draw(footprints.owned_by(cell).polygons, cell)
+    drawing *= seen.valid[reach:-reach, reach:-reach, None]
     if not drawing.any(axis=(0, 1)).all():
         return None
     weights = cv2.split(drawing.astype(np.float32))
     found = cv2.split((seen.values * seen.valid[..., None]).astype(np.float32) / 255)
-    on_roofs, on_edges = (
-        cv2.matchTemplate(channel, weight / weight.sum(), cv2.TM_CCORR)
-        for channel, weight in zip(found, weights, strict=True)
-    )
+    on_roofs, on_edges = map(partial(_mean_under, seen.valid), found, weights, strict=True)
     fit = cv2.GaussianBlur(on_roofs + on_edges, (0, 0), 0.7)
-    _, best, _, (column, row) = cv2.minMaxLoc(fit)
+    pull = PULL * np.linspace(-1, 1, 2 * reach + 1) ** 2
+    pulled = fit - pull - pull[:, None]
+    _, _, _, (column, row) = cv2.minMaxLoc(pulled)
     # A few footprints can be slid onto any roofs nearby, so they must fit well.
-    needed = 0.2 + 0.45 / math.sqrt(len(shapes))
+    outline = np.argwhere(weights[1])[:, ::-1]
+    certainty = math.sqrt(max(len(outline) * (grid.resolution or 1) / HOUSE, 1))
+    needed = 0.2 + 0.45 / certainty
     on_border = max(abs(column - reach), abs(row - reach)) == reach
-    if on_border or on_roofs[row, column] < needed or best - np.median(fit) < needed / 3:
+    contrast = fit[row, column] - np.median(fit)
+    if on_border or on_roofs[row, column] < needed or contrast < needed / 3:
         return None
-    return np.r_[middles(shapes.polygons).mean(axis=0), refine_peak(fit, row, column) - reach]
+    place = np.add(outline.mean(axis=0), (cell.col_off, cell.row_off))
+    return np.r_[place, refine_peak(pulled, row, column) - reach, certainty]
+
+
+def _mean_under(valid: np.ndarray, values: np.ndarray, drawing: np.ndarray) -> np.ndarray:
+    """The mean of the values under a drawing, at each step that keeps it within them."""
+    under = partial(cv2.matchTemplate, templ=drawing / drawing.sum(), method=cv2.TM_CCORR)
+    # Nodata does not count, or the image's border would push footprints inwards.
+    return under(values) / (1 if valid.all() else np.maximum(under(valid.astype(np.float32)), 0.5))
 
 
 def _draw(polygons: np.ndarray, cell: Window) -> np.ndarray:
