@@ -85,6 +85,22 @@ def test_a_courtyard_is_kept_and_a_pinhole_is_not():
     assert iou > 0.98
 
 
+@pytest.mark.parametrize(("min_area", "holes"), [(8, 1), (30, 0), (100, 0)])
+def test_a_roof_within_a_roof_leaves_no_hole_when_it_is_too_small(min_area, holes):
+    hall, plant = box(20, 20, 60, 55), box(30, 30, 35, 35)
+    layer = probabilities(turned([hall - plant, plant], 25), utm_grid(80))
+    found = traced(layer, min_area=min_area).geometries
+    assert len(found) == 1 + holes
+    assert shapely.get_num_interior_rings(found).sum() == holes
+
+
+@pytest.mark.parametrize("degrees", [0, 12])
+def test_a_rounded_tip_gets_no_spike(degrees):
+    triangle = shapely.Polygon([(20, 20), (44, 20), (20, 50)])
+    [wedge] = turned([triangle.buffer(-2.5).buffer(2.5)], degrees)
+    assert one(wedge)[0].hausdorff_distance(wedge) < 1.8
+
+
 @pytest.mark.parametrize("radius", [2.5, 4, 10, 30])
 def test_a_round_building_stays_round(radius):
     found, iou = one(placed([shapely.Point(40, 40).buffer(radius)])[0])

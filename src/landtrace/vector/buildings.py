@@ -116,9 +116,7 @@ class _Tracer:
         cracks = trace_cracks(parted.labels)
         points = cracks.points(_crossings(parted, cracks, self.level))
         area = cracks.rings.area(points) * cell_area
-        # Squaring gives a small building back its corners, and with them some of its area.
-        large = np.isin(cracks.label, cracks.label[area > self.min_area * 0.75])
-        kept = large & ((area > 0) | (area < -_MIN_COURTYARD))
+        kept = _kept_rings(cracks, area, self.min_area)
         if not kept.any():
             return nothing
         outlines = Outlines(points, cracks.twin, cracks.rings, cracks.label).select(kept)
@@ -147,6 +145,18 @@ class _Tracer:
         exposed = np.zeros(len(rows), bool)
         exposed[shapely.STRtree(rows["polygon"]).query(shapely.box(*around.T))[1]] = True
         return rows[~exposed], rows[exposed]
+
+
+def _kept_rings(cracks: Cracks, area: np.ndarray, min_area: float) -> np.ndarray:
+    """The shells and holes of the buildings that may be large enough. A hole's `area` is below 0.
+
+    A roof within a roof that is too small to be a building is part of the outer one, not a hole.
+    """
+    roofed = (area < 0) & (area > -min_area) & (cracks.rings.total(cracks.beyond == 0) == 0)
+    within = cracks.beyond[cracks.rings.spread(roofed)]
+    # Squaring gives a small building back its corners, and with them some of its area.
+    large = np.setdiff1d(cracks.label[area > min_area * 0.75], within)
+    return np.isin(cracks.label, large) & ~roofed & ((area > 0) | (area < -_MIN_COURTYARD))
 
 
 def _crossings(parted: Parted, cracks: Cracks, level: float) -> np.ndarray:

@@ -191,10 +191,11 @@ def _connected(walls: Walls) -> tuple[Walls, np.ndarray]:
     """Put a cross wall between those that meet nowhere near. Also gives the new numbers."""
     after = walls.rings.following
     middle, gap = walls.gaps()
-    shallow = np.abs(cross(walls.heading, walls.heading[after])) < 0.7
-    turns_back = dot(walls.heading, walls.heading[after]) < 0
-    reach = np.minimum(np.where(turns_back, 4, 2) * BEND + gap, MAX_OVERSHOOT - 1)
-    apart = shallow & (np.abs(walls.crossings() - middle) > reach)
+    cosine = dot(walls.heading, walls.heading[after])
+    # Walls at a sharp angle would otherwise run on into a spike.
+    sharp, shallow = cosine < -0.2, cosine > 0.71
+    reach = np.where(sharp, 4 * BEND, np.minimum(2 * BEND + gap, MAX_OVERSHOOT - 1))
+    apart = (sharp | shallow) & (np.abs(walls.crossings() - middle) > reach)
     number = np.arange(len(apart)) + np.cumsum(apart) - apart
     result = walls.take(np.repeat(np.arange(len(apart)), 1 + apart))
     new, heading = number[apart] + 1, walls.heading[apart]
