@@ -25,3 +25,21 @@ def test_a_tilted_bias_is_removed_though_trees_grew_and_most_roofs_rose(seed):
     assert np.isnan(rise[:5]).all()
     assert abs(np.mean((rise - truth)[5:])) < 0.05
     assert np.abs(rise - truth)[5:].max() < 0.6
+
+
+ROWS, COLUMNS = np.indices((400, 400))
+HOUSES = (ROWS % 40 < 20) & (COLUMNS % 40 < 20)
+
+
+def test_the_dome_of_a_drone_block_is_removed():
+    dome = 47 - 3 * ((ROWS - 150) ** 2 + (COLUMNS - 220) ** 2) / 200**2
+    rise, _ = height_change(surface(0 * dome), surface(dome), HOUSES)
+    assert np.abs(rise).max() < 0.05
+
+
+def test_a_tide_or_a_crop_on_most_of_the_ground_is_not_the_bias():
+    town = COLUMNS < 120
+    later = np.where(town, np.random.default_rng(0).normal(1, 0.1, town.shape), 3.3)
+    rise, bias = height_change(surface(0 * later), surface(later), HOUSES & town)
+    assert np.abs(rise[town]).max() < 0.6
+    assert bias == pytest.approx(1, abs=0.1)

@@ -6,6 +6,7 @@ import pytest
 import rasterio
 import rasterio.warp
 import shapely
+from affine import Affine
 
 import landtrace
 from landtrace.cli.results import as_json
@@ -133,6 +134,78 @@ def test_an_added_storey_is_altered_with_its_metres(run, tmp_path):
     assert layer.table["height_change_m"][0].as_py() == pytest.approx(3, abs=0.1)
     assert shapely.hausdorff_distance(layer.geometries[0], outline(KEPT)) < 1
     assert result.height_bias_m == pytest.approx(1.7, abs=0.05)
+
+
+def gabled(roofs=ROOFS):
+    """A DSM of steep roofs on a hillside."""
+    metres = np.tile(np.linspace(200, 215, SIZE, dtype=np.float32), (SIZE, 1))
+    for roof in roofs:
+        across = np.arange(roof[2] - roof[0])
+        inside(metres, roof, 0)[:] += 5 + 0.3 * np.minimum(across, across[::-1])
+    return metres
+
+
+def coarse(metres, factor):
+    """The means of squares of pixels, and their transform."""
+    means = cv2.resize(metres, (SIZE // factor,) * 2, interpolation=cv2.INTER_AREA)
+    return means, north_up(0.3 * factor)
+
+
+@pytest.fixture
+def surveyed(run, tmp_path):
+    """Runs on two DSMs, each given as its values and their transform."""
+
+    def change(*dsms, images=(AFTER, AFTER)):
+        earlier, later = (
+            write_raster(tmp_path / f"d{date}.tif", metres, transform=transform)
+            for date, (metres, transform) in enumerate(dsms)
+        )
+        return run(*images, dsm_before=earlier, dsm_after=later)
+
+    return change
+
+
+def assert_only_the_storey(surveyed, earlier, transform=TRANSFORM):
+    later = gabled()
+    inside(later, KEPT, 0)[:] += 3
+    result = surveyed((earlier, transform), (later, TRANSFORM))
+    found = codes(result.raster)
+    assert (inside(found, KEPT, 5) == 4).all()
+    inside(found, KEPT, -6)[:] = 0
+    assert not found.any()
+    return result
+
+
+def test_surfaces_that_lie_apart_are_laid_on_each_other(surveyed):
+    result = assert_only_the_storey(surveyed, gabled(), TRANSFORM @ Affine.translation(10, -4))
+    assert "was moved" in result.notes[0]
+
+
+@pytest.mark.parametrize("fill", [0, 1e-45])
+def test_a_warped_collar_alters_no_roof(surveyed, fill):
+    earlier, transform = coarse(gabled(), 6)
+    earlier[:, 62:] = fill
+    earlier[:, 59:62] *= np.float32([0.8, 0.5, 0.2])
+    assert_only_the_storey(surveyed, earlier, transform)
+
+
+def test_crowns_that_reach_over_roofs_alter_none(surveyed):
+    earlier = gabled()
+    for left, top, _, _ in ROOFS[::3]:
+        if (left, top) != KEPT[:2]:
+            earlier[max(top - 18, 0) : top + 18, max(left - 18, 0) : left + 18] += 6
+    assert_only_the_storey(surveyed, earlier)
+
+
+def test_a_coarse_surface_against_a_fine_one_alters_no_roof(surveyed):
+    result = surveyed(coarse(gabled(), 32), (gabled(), TRANSFORM))
+    assert not codes(result.raster).any()
+    assert "has pixels of 9.6 m" in result.notes[0]
+
+
+def test_surfaces_too_coarse_for_a_house_do_not_deny_it(surveyed):
+    dsms = (coarse(gabled(set(ROOFS) - {lacking}), 160) for lacking in (BUILT, RAZED))
+    assert_the_three_changes(codes(surveyed(*dsms, images=(BEFORE, AFTER)).raster))
 
 
 @pytest.mark.parametrize("blend", [False, True])

@@ -142,13 +142,16 @@ class Judge:
         return Changes(store(work, key, over.grid, windows, judge, self._channels, "Comparing"))
 
     def height_bias(self, over: Layer) -> float | None:
-        """The usual metres by which the later survey lies higher, from a few places."""
+        """The usual metres by which the later survey lies higher, from a few places with roofs."""
         if self.surfaces is None:
             return None
         windows = spread(occupied(over, over.grid, 256), 16)
-        biases = np.array([self._evidence(over.grid.window(each))[2] for each in windows])
-        biases = biases[np.isfinite(biases)]
-        return round(float(np.median(biases)), 2) + 0.0 if len(biases) else None
+        found = (self._evidence(over.grid.window(each)) for each in windows)
+        biases = [
+            (bias, it.after.building.max() > 127) for it, _, bias in found if np.isfinite(bias)
+        ]
+        usual = [bias for bias, roofed in biases if roofed] or [bias for bias, _ in biases]
+        return round(float(np.median(usual)), 2) + 0.0 if usual else None
 
     @property
     def _channels(self) -> int:
@@ -165,7 +168,8 @@ class Judge:
             roofed = widen(np.maximum(before.building, after.building) > 64, 2)
             earlier, later = (surface.read(grid) for surface in self.surfaces)
             rise, bias = height_change(earlier, later, roofed)
-        return Evidence(before, after, seen, grid.resolution or 1.0, rise), changed, bias
+        cell_m = max((each.grid.resolution or 0 for each in self.surfaces or ()), default=0)
+        return Evidence(before, after, seen, grid.resolution or 1.0, rise, cell_m), changed, bias
 
     def _block(self, grid: Grid, window: Window) -> Patch:
         evidence, changed, _ = self._evidence(grid.window(window).padded(HALO))

@@ -19,6 +19,8 @@ ABSENT = 0.3
 CERTAIN, CERTAIN_OF_PART, CERTAIN_OF_HEIGHT = 0.45, 0.6, 0.2
 # The least edge around a roof. Bare ground that is taken for one fades out instead.
 OUTLINED = 0.3
+# The least mean building probability where a change in height counts.
+ROOFED = 0.4
 # Likeness up to which places are unrelated, and from which they are the same.
 UNRELATED, ALIKE = 0.1, 0.6
 # A trained model is overruled only by pictures that are all but identical.
@@ -27,6 +29,10 @@ IDENTICAL = 0.8
 PART_WIDTH = 4.0
 # Metres of height: a storey is more than the first, and the second is the noise of a survey.
 STOREY, LEVEL = 1.8, 0.5
+# Two DSMs differ along every wall, in a strip of up to so many metres, or cells of the coarser.
+WALL_M, WALL_CELLS = 3.0, 2
+# Cells along a collar that warping may have mixed with it.
+RIM_CELLS = 4
 
 
 class Code(IntEnum):
@@ -65,13 +71,17 @@ class Date:
 
 @dataclass(frozen=True)
 class Evidence:
-    """What is known of a block whose pixels are `metres` wide. `rise` is metres gained, or NaN."""
+    """What is known of a block whose pixels are `metres` wide.
+
+    `rise` is metres gained, or NaN, and `cell_m` is the pixel size of the coarser DSM.
+    """
 
     before: Date
     after: Date
     seen: np.ndarray
     metres: float
     rise: np.ndarray | None = None
+    cell_m: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -128,23 +138,36 @@ def changes_of_height(evidence: Evidence, known: list[Change], min_area: float) 
     """Roofs that rose or fell by a storey, outside the changes that are `known`."""
     if evidence.rise is None:
         return []
-    roofs = np.maximum(evidence.before.building, evidence.after.building)
     free = evidence.seen.copy()
     for change in known:
         free[change.region.box] &= ~widen(change.region.mask, 2)
-    changes = []
-    for moved in (evidence.rise >= STOREY, evidence.rise <= -STOREY):
-        moved = without_slivers(moved & free & widen(roofs > 64, 2), 3 / evidence.metres)
+    changes, cell = [], evidence.cell_m / evidence.metres
+    strip = max(WALL_M / evidence.metres, WALL_CELLS * cell)
+    rim = widen(without_slivers(np.isnan(evidence.rise), 2 * strip), round(RIM_CELLS * cell))
+    for gain, higher in ((evidence.rise, evidence.after), (-evidence.rise, evidence.before)):
+        moved = _on_roofs(without_slivers((gain >= STOREY) & free, strip), higher.building)
+        moved = without_slivers(moved, strip)
         parts, strength = Components(moved), moved.view(np.uint8) * 255
-        roofed = parts.mean(roofs) / 255
+        roofed = parts.mean(higher.building) / 255
         large = parts.pixels * evidence.metres**2 >= max(min_area, PART_WIDTH**2)
-        for number, region in parts.regions(large & (roofed >= 0.4)):
+        for number, region in parts.regions(large & (roofed >= ROOFED) & (parts.mean(rim) < 1)):
             # A crown that grew over a roof is rough; a storey lifts it evenly.
-            low, middle, high = np.percentile(np.abs(region.of(evidence.rise)), (25, 50, 75))
+            low, middle, high = np.percentile(region.of(gain), (25, 50, 75))
             confidence = roofed[number] * min(middle / 2.5, 1) * (low / high)
             if confidence >= CERTAIN_OF_HEIGHT:
                 changes.append(Change(region, Code.ALTERED, confidence, strength))
     return changes
+
+
+def _on_roofs(moved: np.ndarray, building: np.ndarray) -> np.ndarray:
+    """What moved on roofs, less the crowns that stand beside one and reach partly over it."""
+    roofed = widen(building > 64, 2)
+    if not (moved & roofed).any():
+        return moved & roofed
+    lumps, roofs = Components(moved), Components(building > 64)
+    on_roof = lumps.paint(lumps.mean(building) >= 255 * ROOFED)
+    lifted = widen(roofs.paint(roofs.mean(moved) >= 0.5), 2)
+    return moved & roofed & (on_roof | lifted)
 
 
 def _only_on(
@@ -170,11 +193,13 @@ def _only_on(
         found.append((part.grown(1, missing), Code.ALTERED, CERTAIN_OF_PART))
     rise = evidence.rise
     gain = rise if rise is None or code == Code.NEW else -rise
-    return [
-        Change(region, kind, certainty, strength)
-        for region, kind, needed in found
-        if (certainty := _certainty(region, own, other, gain, needed)) >= needed
-    ]
+    changes = []
+    for region, kind, needed in found:
+        # A roof that is smaller than a cell of the DSM need not lift it.
+        measured = gain if region.pixels * evidence.metres**2 >= evidence.cell_m**2 else None
+        if (certainty := _certainty(region, own, other, measured, needed)) >= needed:
+            changes.append(Change(region, kind, certainty, strength))
+    return changes
 
 
 def _certainty(

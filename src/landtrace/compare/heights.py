@@ -2,17 +2,20 @@
 
 import numpy as np
 
+from landtrace.scene.kernels import widen
 from landtrace.scene.layer import Patch
 
 # Points that the bias is fitted to, at most, in one block.
 _SAMPLES = 20_000
+# Pixels from a roof, within which ground is yards and streets rather than water or crops.
+_BESIDE = 12
 
 
 def height_change(before: Patch, after: Patch, roofed: np.ndarray) -> tuple[np.ndarray, float]:
-    """Metres gained at each pixel (NaN where unknown), and the bias that was taken off.
+    """Metres gained at each pixel (NaN where unknown), and the usual bias that was taken off.
 
-    The bias is a plane through the differences on open ground, so that it holds where most roofs
-    have changed. It is fitted to the half of them that agree best, which leaves out grown trees.
+    The bias is a tilt and a dome through the differences on open ground, so that it holds where
+    most roofs have changed. It is fitted to those that agree best, which leaves out grown trees.
     """
     known = before.valid & after.valid
     change = np.where(known, after.values[..., 0] - before.values[..., 0], np.float32("nan"))
@@ -22,20 +25,25 @@ def height_change(before: Patch, after: Patch, roofed: np.ndarray) -> tuple[np.n
     places = np.flatnonzero(ground if ground.sum() >= 0.05 * known.sum() else known)
     places = places[:: len(places) // _SAMPLES + 1]
     rows, columns = np.divmod(places, known.shape[1])
-    level, down, across = _plane(rows - rows.mean(), columns - columns.mean(), change.flat[places])
-    change -= (level + down * (np.arange(known.shape[0]) - rows.mean()))[:, None]
-    change -= across * (np.arange(known.shape[1]) - columns.mean())
-    return change, float(level)
+    y, x = (np.linspace(-1, 1, size, dtype=np.float32) for size in known.shape)
+    beside = widen(roofed, _BESIDE).flat[places]
+    beside |= beside.sum() < 100
+    fit = _dome(y[rows], x[columns], change.flat[places], beside)
+    level, down, across, twist, sag_down, sag_across = fit.tolist()
+    y = y[:, None]
+    bias = (level + down * y + sag_down * y**2) + (across + twist * y + sag_across * x) * x
+    return change - bias, float(np.median(bias.flat[places[beside]]))
 
 
-def _plane(rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The level and two slopes that fit the best-agreeing half of the values."""
-    terms = np.column_stack([np.ones(len(values)), rows, columns])
-    ordered, quarter = np.sort(values), len(values) // 4
-    densest = np.argmin(ordered[quarter:] - ordered[: len(values) - quarter])
-    plane = np.array([ordered[densest + quarter // 2], 0, 0])
+def _dome(y: np.ndarray, x: np.ndarray, values: np.ndarray, beside: np.ndarray) -> np.ndarray:
+    """A quadratic surface, grown from the commonest level `beside` roofs through all that agree."""
+    terms = np.column_stack([np.ones(len(values)), y, x, y * x, y**2, x**2])
+    ordered = np.sort(values[beside])
+    quarter = len(ordered) // 4
+    densest = np.argmin(ordered[quarter:] - ordered[: len(ordered) - quarter])
+    fit = np.r_[ordered[densest + quarter // 2], np.zeros(5)]
     for _ in range(8):
-        misfit = np.abs(values - terms @ plane)
+        misfit = np.abs(values - terms @ fit)
         close = misfit <= min(np.median(misfit), 0.5) + 0.1
-        plane = np.linalg.lstsq(terms[close], values[close])[0]
-    return plane
+        fit = np.linalg.lstsq(terms[close], values[close])[0]
+    return fit

@@ -17,7 +17,7 @@ from landtrace.scene.grid import Grid
 from landtrace.scene.layer import Layer, blocks_touching, digest, occupied
 from landtrace.scene.pairing import name_of
 from landtrace.scene.scene import Scene
-from landtrace.scene.views import Confined, Shifted
+from landtrace.scene.views import Confined, Relief, Shifted
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,12 @@ def moved(scene: Scene, field: ShiftField) -> Scene:
     """The scene with its earlier image moved onto the later one."""
     assert scene.before is not None
     return replace(scene, before=Shifted(scene.before, field))
+
+
+def register_surfaces(earlier: Layer, later: Layer, scene: Scene, work: Work) -> ShiftField:
+    """The same for two DSMs, which may or may not lie as their images do."""
+    shared = Confined(Relief(later), scene.grid, scene.blocks(scene.grid, _cell(scene.image)))
+    return register(Scene(shared, Relief(earlier)), work)
 
 
 def compare_buildings(

@@ -34,6 +34,7 @@ from landtrace.scene.height import Heights
 from landtrace.scene.layer import Patch
 from landtrace.scene.scene import Scene
 from landtrace.scene.source import open_raster
+from landtrace.scene.views import Shifted
 
 if TYPE_CHECKING:
     from landtrace.report.objects import Objects
@@ -212,13 +213,18 @@ class _Run:
         scene = pair.pair_up(*images)
         scene = replace(scene, aoi=open_aoi(job.options.aoi, scene.grid))
         surfaces = inputs.surfaces(scene.grid, job.options)
-        settings = replace(self.settings, surfaces=surfaces)
+        settings = self.settings
         if not job.tiles:
             job.protect([*scene.paths, *(p for dsm in surfaces or () for p in dsm.paths)])
             for image in images:
                 self.base.notes += image_notes(image, job.options, model)
                 self.base.notes += blank_notes(Scene(image, aoi=scene.aoi), job.options, image.name)
-            self.base.notes += surface_notes(*surfaces, scene.grid) if surfaces else []
+        if surfaces:
+            earlier, later = surfaces
+            apart = pair.register_surfaces(earlier, later, scene, job.work)
+            settings = replace(settings, surfaces=(Shifted(earlier, apart), later))
+            if not job.tiles:
+                self.base.notes += surface_notes(earlier, later, apart, scene.grid)
         self.resolution = scene.working_grid(model.card.pixel_size_m).resolution
         shift = self.fields[stem] = pair.register(scene, job.work)
         scene = pair.moved(scene, shift)

@@ -1,21 +1,25 @@
 """The files of a `change` job: one pair of dates, or a batch of pairs of plain tiles."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from landtrace.compare.dates import WALL_CELLS, WALL_M
 from landtrace.compare.heights import height_change
 from landtrace.errors import InputError
 from landtrace.jobs.inputs import declared_for_batch, imagery_for
 from landtrace.jobs.options import Options
 from landtrace.model.folder import Model
+from landtrace.scene.coregister import Shift, ShiftField
 from landtrace.scene.grid import Grid
 from landtrace.scene.height import Heights, in_unit, open_surface
 from landtrace.scene.height_checks import check_same_unit, sample, without_fills
 from landtrace.scene.imagery import Imagery, open_imagery
 from landtrace.scene.source import Declared, batch_files, display_name
 from landtrace.scene.surface import Surface
+from landtrace.scene.views import Shifted
 
 
 @dataclass(frozen=True)
@@ -114,13 +118,22 @@ def open_inputs(
     return inputs, {stem: Inputs(first[stem], second[stem]) for stem in later}
 
 
-def surface_notes(earlier: Surface, later: Surface, over: Grid) -> list[str]:
-    """The DSMs' own notes, and one if they are the same or have little in common."""
+def surface_notes(earlier: Surface, later: Surface, apart: ShiftField, over: Grid) -> list[str]:
+    """The DSMs' own notes, and others if they are the same, coarse, apart or unlike."""
     notes = earlier.notes + later.notes
     if earlier.fingerprint == later.fingerprint:
         return [*notes, f"{later.name} is the DSM of both dates, so no building can have changed."]
-    grids = (grid for grid, _ in sample(later, over))
-    found = (height_change(earlier.read(g), later.read(g), np.zeros(g.shape, bool)) for g in grids)
+    coarser = max(earlier, later, key=lambda each: each.grid.resolution or 0)
+    if (cell_m := coarser.grid.resolution or 0) > WALL_M:
+        notes.append(
+            f"{coarser.name} has pixels of {cell_m:.2g} m, so a change in height is found only "
+            f"where it is over {WALL_CELLS * cell_m:.0f} m wide, and is measured roughly."
+        )
+    shift = Shift.of(apart.metres, apart.tried)
+    if math.hypot(shift.east_m, shift.north_m) >= 1:
+        notes.append(f"{earlier.name} was moved onto {later.name}, from {shift}.")
+    grids, laid = (grid for grid, _ in sample(later, over)), Shifted(earlier, apart)
+    found = (height_change(laid.read(g), later.read(g), np.zeros(g.shape, bool)) for g in grids)
     moved = np.abs(np.concatenate([[], *(rise[np.isfinite(rise)] for rise, _ in found)]))
     if len(moved) and (alike := np.mean(moved < 1)) < 0.5:
         notes.append(

@@ -45,8 +45,9 @@ class _HeightSheet(Sheet):
     def read_window(self, window: Window, reduction: int = 1) -> Patch:
         values, valid = super().read_window(window, reduction)
         plane, header = values[..., 0], self.header
-        if self.fills and not plane.min() > max(self.fills):
-            valid &= ~np.isin(plane, self.fills)
+        if self.fills and not plane.min() > max(self.fills) + 1:
+            # GDAL nudges a fill by the last bit where it equals the nodata value of its output.
+            valid &= ~np.isin(plane.round(4), self.fills)
         if (header.scale, header.offset, self.metres_per_unit) != (1, 0, 1):
             valid &= ~np.isin(plane, _USUAL_NODATA)
             plane *= header.scale * self.metres_per_unit

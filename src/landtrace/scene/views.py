@@ -1,4 +1,4 @@
-"""One layer seen in another way: moved onto another image, or confined to some of its ground."""
+"""One layer seen in another way: moved, confined to some of its ground, or as a picture."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,9 +9,12 @@ from rasterio.windows import Window
 
 from landtrace.scene.coregister import ShiftField, centre
 from landtrace.scene.grid import Grid
+from landtrace.scene.interpolate import slopes
+from landtrace.scene.kernels import widen
 from landtrace.scene.layer import Layer, Patch, digest
 from landtrace.scene.pairing import name_of
 from landtrace.scene.scene import Scene
+from landtrace.scene.surface import read_metres
 
 # A read is shifted in squares of this many pixels, each by whole pixels, which blurs nothing.
 _CELL = 128
@@ -54,6 +57,31 @@ class Confined(_View):
     def footprints(self) -> list[Grid]:
         """The windows. Pixels around them are still read, as context."""
         return [self.grid.window(window) for window in self.windows]
+
+
+@dataclass(frozen=True)
+class Relief(_View):
+    """Heights as a picture that can be matched with another: white walls on black ground."""
+
+    @property
+    def grid(self) -> Grid:
+        """The layer's own pixels."""
+        return self.layer.grid
+
+    @property
+    def fingerprint(self) -> str:
+        """Text that changes with the layer."""
+        return digest("relief", self.layer.fingerprint)
+
+    def footprints(self) -> list[Grid]:
+        """Where the layer may hold data."""
+        return self.layer.footprints()
+
+    def read(self, grid: Grid) -> Patch:
+        """The steepness on any grid. Specks of nodata, which lidar has all over, count as flat."""
+        steepness = np.hypot(*slopes(read_metres(self.layer, grid)))
+        picture = 255 * np.tanh(np.nan_to_num(steepness) / 3)
+        return Patch(picture.astype(np.uint8)[..., None], widen(np.isfinite(steepness), 2))
 
 
 @dataclass(frozen=True)
