@@ -43,6 +43,19 @@ def test_a_dsm_alone_gives_the_houses(write):
     assert np.abs(heights(dsm=write("dsm.tif", TERRAIN + HOUSES)) - HOUSES).max() < 0.2
 
 
+def test_a_dtm_in_another_datum_or_with_no_ground_under_roofs_is_named(write):
+    dsm = write("dsm.tif", np.where(X + Y < 100, 0, TERRAIN + HOUSES))
+
+    def notes(name, terrain):
+        return open_heights(Heights(dsm=dsm, dtm=write(name, terrain)), GRID, Declared()).notes
+
+    assert notes("plain.tif", TERRAIN) == []
+    assert notes("part.tif", np.where(X < 100, TERRAIN, np.nan)) == []
+    assert "lies +3.0 m from" in notes("low.tif", TERRAIN - 3)[0]
+    assert "lies -1.5 m from" in notes("high.tif", TERRAIN + 1.5)[0]
+    assert "holes under most roofs" in notes("cut.tif", np.where(HOUSES, np.nan, TERRAIN))[0]
+
+
 def test_a_dtm_may_be_in_degrees_and_feet(write):
     transform, width, height = calculate_default_transform(CRS, "EPSG:4326", 80, 80, *GRID.bounds)
     feet = np.full((height, width), -9999, np.float32)

@@ -71,7 +71,7 @@ def height(
         sources |= {job.tiles[stem]: each for stem, each in given.by_stem(tiles or ()).items()}
         if job.raster:
             layer = _open(given, job)
-            notes = notes + layer.top.notes
+            notes = notes + layer.notes
             totals = _write(job.raster, layer, job)
         else:
 

@@ -101,7 +101,7 @@ class MapJob:
         if self.tiles is None:  # A batch's files are protected from the start.
             job.protect([*scene.paths, *(layer.paths if layer else ())])
             self.notes += image_notes(scene.image, job.options, self.model)
-            self.notes += layer.top.notes if layer else []
+            self.notes += layer.notes if layer else []
         if card.height != "none":
             scene = replace(scene, height=layer)
         prediction = predict(scene, self.model, job.work, job.wants_previews)

@@ -95,6 +95,12 @@ class AboveGround:
 
     top: Surface
     ground: Layer | None = None
+    doubts: tuple[str, ...] = ()
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know of the files."""
+        return [*self.top.notes, *self.doubts]
 
     @property
     def grid(self) -> Grid:
@@ -174,5 +180,5 @@ def above_ground(
         dsm = replace(dsm, read_twice=True)
         return AboveGround(dsm, Ground(dsm, workdir))
     dtm = without_fills(dtm, sample(dtm, over))
-    confirm(partial(check_pair, dsm, dtm), dsm, over, samples)
-    return AboveGround(dsm, dtm)
+    doubts = confirm(partial(check_pair, dsm, dtm), dsm, over, samples)
+    return AboveGround(dsm, dtm, tuple(doubts))

@@ -17,6 +17,7 @@ _SAMPLES, _TRIES = 3, 64
 _FEWEST_CELLS = 100
 # Real surfaces in decimetres have 5 to 20% of such steps, and in metres none.
 _CLIFF_M, _MOST_CLIFFS, _COARSEST_FOR_STEPS_M = 40, 0.03, 5
+_OFFSET_M = 0.5  # more than grass, or the noise of a survey
 _FILLS = (0, -1, -99, -100)
 _LEAST_DROP_M, _ABOVE_ROOFS_M = 2, 50
 _WIDE_M2, _IN_ONE_PIECE = 10_000, 0.98
@@ -52,12 +53,12 @@ def sample(surface: Surface, over: Grid, count: int = _SAMPLES) -> Samples:
     return found
 
 
-def confirm(check: Callable[[Samples], None], surface: Surface, over: Grid, few: Samples) -> None:
+def confirm[T](check: Callable[[Samples], T], surface: Surface, over: Grid, few: Samples) -> T:
     """Refuse only what many samples bear out: a few may all lie in a forest."""
     try:
-        check(few)
+        return check(few)
     except InputError:
-        check(sample(surface, over, _TRIES))
+        return check(sample(surface, over, _TRIES))
 
 
 def _check_steps(surface: Surface, samples: Samples) -> None:
@@ -142,11 +143,12 @@ def check_normalised(surface: Surface, samples: Samples) -> None:
         )
 
 
-def check_pair(dsm: Surface, dtm: Surface, samples: Samples) -> None:
-    """Refuse a terrain model that cannot be the ground under the samples of the surface."""
-    above = _finite([read_metres(dsm, grid) - read_metres(dtm, grid) for grid, _ in samples])
-    if len(above) < _FEWEST_CELLS:
-        return
+def check_pair(dsm: Surface, dtm: Surface, samples: Samples) -> list[str]:
+    """Refuse a terrain model that cannot be the ground under the samples, and note any doubts."""
+    surfaces = [(grid, read_metres(dsm, grid)) for grid, _ in samples]
+    heights = [metres - read_metres(dtm, grid) for grid, metres in surfaces]
+    if len(above := _finite(heights)) < _FEWEST_CELLS:
+        return []
     lowest, low, middle, high = np.percentile(above, [1, 10, 50, 95])
     if middle < -2 or (low < -2 and high < 0.25 * -low):
         raise InputError(
@@ -158,6 +160,33 @@ def check_pair(dsm: Surface, dtm: Surface, samples: Samples) -> None:
             f"{dsm.name} is everywhere {lowest:.0f} m or more above {dtm.name}, so their units or "
             "vertical datums differ. Convert one, or leave out the DTM to estimate the ground."
         )
+    return _pair_notes(dsm.name, dtm.name, surfaces, heights)
+
+
+def _pair_notes(dsm: str, dtm: str, surfaces: Samples, heights: list[np.ndarray]) -> list[str]:
+    """Notes if a terrain model is cut out under the roofs, or lies off the open ground."""
+    roofs, ground = [], []
+    for (grid, metres), above in zip(surfaces, heights, strict=True):
+        if np.isfinite(above).any():
+            bare, raised = open_ground(metres, grid.resolution or _SAMPLE_M)
+            ground.append(above[bare])
+            roofs.append(above[raised])
+    offsets, gaps = _finite(ground), np.isnan(np.concatenate(roofs))
+    if len(offsets) < 10 * _FEWEST_CELLS:
+        return []
+    notes, instead = [], "or leave out the DTM to estimate the ground."
+    if len(gaps) > _FEWEST_CELLS and gaps.mean() > 0.75:
+        notes.append(
+            f"{dtm} has holes under most roofs, which then have no height. Fill them, as with "
+            f"gdal_fillnodata, {instead}"
+        )
+    low, middle, high = np.percentile(offsets, [10, 50, 90])
+    if low > _OFFSET_M or high < -_OFFSET_M:
+        notes.append(
+            f"On open ground {dsm} lies {middle:+.1f} m from {dtm}, and that goes into every "
+            f"height. Give both in one vertical datum, {instead}"
+        )
+    return notes
 
 
 def check_same_unit(earlier: Surface, later: Surface, samples: Samples) -> None:
