@@ -363,3 +363,20 @@ def test_ground_that_one_date_lacks_is_not_called_unchanged(run):
     collared = BEFORE.copy()
     collared[:, 240:] = 0
     assert "before.tif is pure black" in run(collared).notes[0]
+
+
+@pytest.mark.parametrize("apart", [44, 70])
+def test_a_lone_house_rebuilt_nearby_does_not_move_the_surface(surveyed, apart):
+    roofs = [(left, 100, left + 32, 140) for left in (100, 100 + apart)]
+    images = [picture(SIZE, [roof]) for roof in roofs]
+    result = surveyed(*((gabled([roof]), TRANSFORM) for roof in roofs), images=images)
+    found = codes(result.raster)
+    assert [np.unique(inside(found, roof, 4)).tolist() for roof in roofs] == [[3], [2]]
+
+
+def test_a_surface_may_lie_as_far_off_as_its_image(surveyed, tmp_path):
+    away = TRANSFORM @ Affine.translation(36, 0)
+    earlier = write_raster(tmp_path / "away.tif", AFTER, transform=away)
+    result = surveyed((gabled(), away), (gabled(), TRANSFORM), images=(earlier, AFTER))
+    assert "+10.8 m east" in result.notes[0]
+    assert set(np.unique(codes(result.raster))) <= {0, 255}

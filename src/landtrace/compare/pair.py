@@ -12,12 +12,14 @@ from landtrace.model.folder import Model
 from landtrace.predict.rasters import seen
 from landtrace.predict.run import Prediction, predict
 from landtrace.predict.work import Work
-from landtrace.scene.coregister import ShiftField, measure_shift
+from landtrace.scene.coregister import Shift, ShiftField, measure_shift
 from landtrace.scene.grid import Grid
 from landtrace.scene.layer import Layer, blocks_touching, digest, occupied
 from landtrace.scene.pairing import name_of
 from landtrace.scene.scene import Scene
 from landtrace.scene.views import Confined, Relief, Shifted
+
+SURFACES_APART_M = 7.0
 
 
 @dataclass(frozen=True)
@@ -86,10 +88,16 @@ def moved(scene: Scene, field: ShiftField) -> Scene:
     return replace(scene, before=Shifted(scene.before, field))
 
 
-def register_surfaces(earlier: Layer, later: Layer, scene: Scene, work: Work) -> ShiftField:
-    """The same for two DSMs, which may or may not lie as their images do."""
+def register_surfaces(
+    earlier: Layer, later: Layer, scene: Scene, images: ShiftField, work: Work
+) -> ShiftField:
+    """The same for two DSMs, which lie about right or about as their `images` do."""
     shared = Confined(Relief(later), scene.grid, scene.blocks(scene.grid, _cell(scene.image)))
-    return register(Scene(shared, Relief(earlier)), work)
+    field = register(Scene(shared, Relief(earlier)), work)
+    # On level ground, a lone house would be matched with one that was built nearby in its place.
+    usual = Shift.of(images.metres, images.tried)
+    off = [np.hypot(*(field.metres - step).T) for step in (0, (usual.east_m, usual.north_m))]
+    return field.only(np.minimum(*off) <= SURFACES_APART_M)
 
 
 def compare_buildings(

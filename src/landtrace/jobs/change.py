@@ -219,14 +219,14 @@ class _Run:
             for image in images:
                 self.base.notes += image_notes(image, job.options, model)
                 self.base.notes += blank_notes(Scene(image, aoi=scene.aoi), job.options, image.name)
+        shift = self.fields[stem] = pair.register(scene, job.work)
         if surfaces:
             earlier, later = surfaces
-            apart = pair.register_surfaces(earlier, later, scene, job.work)
+            apart = pair.register_surfaces(earlier, later, scene, shift, job.work)
             settings = replace(settings, surfaces=(Shifted(earlier, apart), later))
             if not job.tiles:
                 self.base.notes += surface_notes(earlier, later, apart, scene.grid)
         self.resolution = scene.working_grid(model.card.pixel_size_m).resolution
-        shift = self.fields[stem] = pair.register(scene, job.work)
         scene = pair.moved(scene, shift)
         if model.card.task == "buildings":
             found = pair.compare_buildings(scene, model, settings, job.work, job.wants_previews)

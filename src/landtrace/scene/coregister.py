@@ -96,6 +96,10 @@ class ShiftField:
             shared = np.hypot(*(self.steps[others] - self.steps[index]).T) <= tolerance
             unopposed = len(others) < 2 and certainty[index] >= certainty[others].max(initial=1)
             kept[index] = shared.any() or unopposed
+        return self.only(kept)
+
+    def only(self, kept: np.ndarray) -> ShiftField:
+        """The field of the places that a mask picks."""
         return replace(self, places=self.places[kept], steps=self.steps[kept])
 
     def at(self, points: np.ndarray) -> np.ndarray:

@@ -35,7 +35,7 @@ class Ground:
     def __init__(self, surface: Layer, workdir: Path | None = None) -> None:
         self.surface, self.workdir = surface, workdir
         own = surface.grid.resolution or CELL_M
-        self._pooled = own < 0.75 * CELL_M
+        self._pooled, self._shows_walls = own < 0.75 * CELL_M, own < 1.5 * CELL_M
         self.grid = surface.grid.at_resolution(max(CELL_M, own))
         self.paths = surface.paths
         self.fingerprint = digest("ground", surface.fingerprint)
@@ -85,8 +85,8 @@ class Ground:
 
     def _read(self, chunk: Window) -> None:
         grid = self.grid.window(chunk)
-        grid = grid.scaled(0.5) if self._pooled else grid
-        values = without_ringing(read_metres(self.surface, grid))
+        values = read_metres(self.surface, grid.scaled(0.5) if self._pooled else grid)
+        values = without_ringing(values) if self._shows_walls else values
         self._memo["lowest", chunk] = lowest_of_four(values) if self._pooled else values
 
     def _estimate(self, tile: Window, around: Window) -> None:

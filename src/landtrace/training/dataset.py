@@ -105,7 +105,7 @@ def open_dataset(
     sources, notes = _within_mapped_area(open_sources(splits, request, bool(layout)), task)
     notes += _layout_notes(layout, sources) if layout else []
     if isinstance(height := sources[0].scene.height, AboveGround):
-        notes += height.top.notes
+        notes += height.notes
 
     metres = pixel_size_m or _own_resolution(sources, task)
     cells = _survey(sources, metres, seed)
