@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 
@@ -43,3 +44,11 @@ def test_a_tide_or_a_crop_on_most_of_the_ground_is_not_the_bias():
     rise, bias = height_change(surface(0 * later), surface(later), HOUSES & town)
     assert np.abs(rise[town]).max() < 0.6
     assert bias == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_ground_along_one_side_of_a_hall_gives_no_dome(seed):
+    hall = COLUMNS > 30
+    noise = cv2.resize(np.random.default_rng(seed).normal(0, 0.1, (40, 40)), hall.shape)
+    rise, _ = height_change(surface(0 * noise), surface(noise), hall)
+    assert np.abs(rise).max() < 1

@@ -380,3 +380,15 @@ def test_a_surface_may_lie_as_far_off_as_its_image(surveyed, tmp_path):
     result = surveyed((gabled(), away), (gabled(), TRANSFORM), images=(earlier, AFTER))
     assert "+10.8 m east" in result.notes[0]
     assert set(np.unique(codes(result.raster))) <= {0, 255}
+
+
+def test_an_estate_on_raised_ground_does_not_lower_the_old_houses(surveyed):
+    old, new = ROOFS[-2:], ROOFS[:12]
+    later = gabled(old + new)
+    later[:160] += 2.5
+    images = picture(SIZE, old), picture(SIZE, old + new)
+    result = surveyed((gabled(old), TRANSFORM), (later, TRANSFORM), images=images)
+    found = codes(result.raster)
+    assert all((inside(found, roof) == 2).all() for roof in new)
+    assert not found[160:].any()
+    assert result.height_bias_m == pytest.approx(0, abs=0.05)

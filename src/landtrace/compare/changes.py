@@ -148,7 +148,9 @@ class Judge:
         windows = spread(occupied(over, over.grid, 256), 16)
         found = (self._evidence(over.grid.window(each)) for each in windows)
         biases = [
-            (bias, it.after.building.max() > 127) for it, _, bias in found if np.isfinite(bias)
+            (bias, _standing(it.before, it.after).any())
+            for it, _, bias in found
+            if np.isfinite(bias)
         ]
         usual = [bias for bias, roofed in biases if roofed] or [bias for bias, _ in biases]
         return round(float(np.median(usual)), 2) + 0.0 if usual else None
@@ -167,7 +169,7 @@ class Judge:
         if self.surfaces is not None:
             roofed = widen(np.maximum(before.building, after.building) > 64, 2)
             earlier, later = (surface.read(grid) for surface in self.surfaces)
-            rise, bias = height_change(earlier, later, roofed)
+            rise, bias = height_change(earlier, later, roofed, _standing(before, after))
         cell_m = max((each.grid.resolution or 0 for each in self.surfaces or ()), default=0)
         return Evidence(before, after, seen, grid.resolution or 1.0, rise, cell_m), changed, bias
 
@@ -185,6 +187,11 @@ class Judge:
             _paint(planes[:, *change.region.box], change, evidence.rise)
         planes = planes[:, HALO:-HALO, HALO:-HALO]
         return Patch(np.moveaxis(planes, 0, -1), np.full(planes.shape[1:], bool(found)))
+
+
+def _standing(before: Date, after: Date) -> np.ndarray:
+    """Where both dates have a roof."""
+    return np.minimum(before.building, after.building) > 127
 
 
 def _paint(planes: np.ndarray, change: Change, rise: np.ndarray | None) -> None:
