@@ -307,3 +307,16 @@ def test_a_cubic_warp_does_not_lower_the_ground_of_a_dense_town(write):
     found = heights(dsm=write("dsm.tif", warped(TERRAIN + blocks, "cubic")))
     errors = found - warped(blocks, "cubic")
     assert abs(np.nanmean(errors[warped(blocks, "nearest") > 0])) < 0.5
+
+
+def test_a_lone_building_on_ground_at_zero_is_no_island_in_a_collar(write):
+    roofs = np.float32(6) * ((abs(X - 120) < 80) & (abs(Y - 120) < 60)) * (1 + (X > 120))
+    dsm = write("dsm.tif", roofs, transform=north_up(0.3))
+    np.testing.assert_allclose(heights(open_raster(dsm).grid, dsm=dsm), roofs, atol=0.3)
+
+
+@pytest.mark.parametrize("margin", [2, 3])
+def test_a_dsm_that_is_clipped_close_to_a_building_keeps_its_ground(write, margin):
+    outside = np.maximum(abs(X - 100) - 14, abs(Y - 100) - 9)
+    house = np.where(outside > margin, np.nan, np.float32(8) * (outside <= 0))
+    np.testing.assert_allclose(heights(dsm=write("dsm.tif", 100 + house)), house, atol=0.3)

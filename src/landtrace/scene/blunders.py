@@ -10,6 +10,7 @@ from landtrace.scene.kernels import square, widen
 
 _BLUNDER_M = 1.5
 _FRINGE_CELLS = 2  # as far as a cubic kernel smears a collar
+_TALLEST_M = 30  # of a building that is all there is beside a rim of true ground
 # A shallower trench does no harm, and one that is deeper for its wall is a lane or a gap in trees.
 _LEAST_TRENCH_M, _MOST_OF_WALL = 0.5, 0.3
 
@@ -32,6 +33,11 @@ def without_fringe(lowest: np.ndarray) -> np.ndarray:
     inner = np.where(widen(collar, _FRINGE_CELLS), np.float32("nan"), lowest)
     floor, ceiling = _range_around(inner, square(4 * _FRINGE_CELLS))
     apart = (lowest < floor - _BLUNDER_M) | (lowest > ceiling + _BLUNDER_M)
+    # A model that is clipped to a plot has true ground there, which is even along the collar.
+    rim = np.where(widen(collar, 1), lowest, np.float32("nan"))
+    least, most = _range_around(rim, square(5))
+    even = (most - least < _BLUNDER_M) & (np.abs(lowest - least) < _BLUNDER_M)
+    apart &= ~(even & (np.abs(floor - lowest) < _TALLEST_M))
     return np.where(apart & (floor <= ceiling), np.float32("nan"), lowest)
 
 

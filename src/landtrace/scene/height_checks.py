@@ -20,7 +20,7 @@ _CLIFF_M, _MOST_CLIFFS, _COARSEST_FOR_STEPS_M = 40, 0.03, 5
 _OFFSET_M = 0.5  # more than grass, or the noise of a survey
 _FILLS = (0, -1, -99, -100)
 _LEAST_DROP_M, _ABOVE_ROOFS_M = 2, 50
-_WIDE_M2, _IN_ONE_PIECE = 10_000, 0.98
+_WIDE_M2, _ACROSS, _IN_ONE_PIECE = 10_000, 0.9, 0.98
 _OUT_OF_RANGE = (
     f"Values over {HIGHEST_M:,.0f} m count as nodata: if they are cm or mm, give --height-unit."
 )
@@ -116,11 +116,12 @@ def without_fills(surface: Surface, samples: Samples) -> Surface:
 
 
 def _in_wide_pieces(grid: Grid, metres: np.ndarray) -> int:
-    """How many cells lie in pieces that are wider than most roofs, or fill much of the patch."""
+    """How many cells lie in pieces that are wider than most roofs, or reach across the patch."""
     stats = cv2.connectedComponentsWithStats(np.isfinite(metres).view(np.uint8))[2]
-    areas = np.asarray(stats)[1:, cv2.CC_STAT_AREA]
-    least = min(_WIDE_M2 / (grid.resolution or _SAMPLE_M) ** 2, metres.size / 4)
-    return int(areas[areas >= least].sum())
+    _, _, widths, heights, areas = np.asarray(stats)[1:].T
+    across = np.maximum(widths / grid.width, heights / grid.height) >= _ACROSS
+    wide = areas * (grid.resolution or _SAMPLE_M) ** 2 >= _WIDE_M2
+    return int(areas[wide | (across & (areas >= metres.size / 4))].sum())
 
 
 def check_normalised(surface: Surface, samples: Samples) -> None:
