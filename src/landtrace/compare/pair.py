@@ -78,8 +78,12 @@ def register(scene: Scene, work: Work) -> ShiftField:
     """Where the scene's earlier image shows the ground of the later. A resumed job has it kept."""
     assert scene.before is not None
     kept = work.folder / f"{digest('peaks', scene.fingerprint)}.npy"
-    shared = Confined(scene.image, scene.grid, scene.blocks(scene.grid, _cell(scene.image)))
-    return measure_shift(scene.before, shared, work.map, kept)
+    return measure_shift(scene.before, _confined(scene.image, scene), work.map, kept)
+
+
+def _confined(layer: Layer, scene: Scene) -> Confined:
+    """The layer, on the ground where the scene may have a result."""
+    return Confined(layer, scene.grid, scene.blocks(scene.grid, _cell(scene.image)))
 
 
 def moved(scene: Scene, field: ShiftField) -> Scene:
@@ -92,8 +96,7 @@ def register_surfaces(
     earlier: Layer, later: Layer, scene: Scene, images: ShiftField, work: Work
 ) -> ShiftField:
     """The same for two DSMs, which lie about right or about as their `images` do."""
-    shared = Confined(Relief(later), scene.grid, scene.blocks(scene.grid, _cell(scene.image)))
-    field = register(Scene(shared, Relief(earlier)), work)
+    field = register(Scene(_confined(Relief(later), scene), Relief(earlier)), work)
     # On level ground, a lone house would be matched with one that was built nearby in its place.
     usual = Shift.of(images.metres, images.tried)
     off = [np.hypot(*(field.metres - step).T) for step in (0, (usual.east_m, usual.north_m))]

@@ -219,6 +219,7 @@ class _Run:
             for image in images:
                 self.base.notes += image_notes(image, job.options, model)
                 self.base.notes += blank_notes(Scene(image, aoi=scene.aoi), job.options, image.name)
+        self.resolution = scene.working_grid(model.card.pixel_size_m).resolution
         shift = self.fields[stem] = pair.register(scene, job.work)
         if surfaces:
             earlier, later = surfaces
@@ -226,7 +227,6 @@ class _Run:
             settings = replace(settings, surfaces=(Shifted(earlier, apart), later))
             if not job.tiles:
                 self.base.notes += surface_notes(earlier, later, apart, scene.grid)
-        self.resolution = scene.working_grid(model.card.pixel_size_m).resolution
         scene = pair.moved(scene, shift)
         if model.card.task == "buildings":
             found = pair.compare_buildings(scene, model, settings, job.work, job.wants_previews)
